@@ -11,7 +11,7 @@ from statistics import median
 
 import psutil
 
-from carnet.rules.limits import MIB
+from carnet.common.limits import MIB
 from tests.support.platform import Platform
 from tests.support.stack import Stack
 

@@ -18,9 +18,9 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from bench import scene
-from carnet.rules.limits import KIB
-from tests.peers.vault import start_vault
+from carnet.common.limits import KIB
 from tests.support.built import BuiltFunction
+from tests.support.peers.vault import start_vault
 from tests.support.platform import Platform
 
 SMALL, LARGE = 10, 10_000

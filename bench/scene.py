@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from carnet.adapters import layout
-from carnet.adapters.table import Key, put
-from carnet.authoring.policyfile import parse_policy
-from carnet.rules import records
-from carnet.rules.compiled import pack
-from carnet.rules.limits import DAY
-from carnet.rules.policy import TokenSource
-from carnet.rules.sources import origin_of
-from carnet.wire.public import JWT_TYPE, TOKEN_EXCHANGE
+from carnet.api.schemas.public import JWT_TYPE, TOKEN_EXCHANGE
+from carnet.common.limits import DAY
+from carnet.policy.compiled import pack
+from carnet.policy.model import TokenSource
+from carnet.sources.base import origin_of
+from carnet.storage import layout, records
+from carnet.storage.table import ItemKey, put
+from carnet_authoring.policy_file import parse_policy
 
 ALLOCATION = "5456bd7a-9fc0-c0dd-6131-cbee77f57577"
 NAMESPACE, JOB = "team-0", "job-7"
@@ -65,7 +64,7 @@ def store(folder: Path, workloads: int, issuer: str, jwks: dict[str, Any]) -> No
         "task": "main",
         "allocation_id": ALLOCATION,
     }
-    stored: dict[Key[records.Record], records.Record] = {
+    stored: dict[ItemKey[records.Record], records.Record] = {
         layout.POLICY_HEAD: records.PolicyHead(version=version, trust_domain="fern.example"),
         layout.KEY_HEAD: records.KeyHead(active=key, trusted_kids=[key.kid] * 3),
         layout.PUSHED_HEAD: records.PushedHead(),

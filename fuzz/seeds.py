@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from jwt.algorithms import ECAlgorithm, OKPAlgorithm, RSAAlgorithm
 from jwt.utils import base64url_encode
 
-from carnet.authoring.policyfile import load_policy
-from carnet.rules.tokens import PROOF_TYPE
-from carnet.wire.public import JWT_TYPE, TOKEN_EXCHANGE
+from carnet.api.schemas.public import JWT_TYPE, TOKEN_EXCHANGE
+from carnet.authn.tokens import PROOF_TYPE
+from carnet_authoring.policy_file import load_policy
 
 NOW = 1_800_000_000
 ISSUER = "https://id.example"

@@ -17,29 +17,29 @@ import msgspec
 from jwt import get_algorithm_by_name
 from jwt.utils import base64url_encode
 
-from carnet.authoring.policyfile import parse_policy
-from carnet.authoring.routes import ROUTES_BY_CALLER
-from carnet.rules.admission.objects import AdmissionReview
-from carnet.rules.admission.review import allow, changes_for
-from carnet.rules.admission.settings import Cluster
-from carnet.rules.checks import check_policy
-from carnet.rules.claims import token_claims
-from carnet.rules.compiled import pack, unpack
-from carnet.rules.decide import GOOD_STANDING, Form, decide
-from carnet.rules.errors import Code, Refusal
-from carnet.rules.jws import Unverified
-from carnet.rules.keysets import ALGORITHMS, KeySet
-from carnet.rules.leaves import key_of_csr
-from carnet.rules.limits import CLOCK_SKEW, PROOF_LIFE
-from carnet.rules.names import split_spiffe_id
-from carnet.rules.policy import CompiledPolicy
-from carnet.rules.proofs import verify_proof
-from carnet.rules.rulebook import Rulebook
-from carnet.rules.schema import decode_json
-from carnet.rules.tokens import select_source, verify
-from carnet.web.batch import read_batch
-from carnet.web.oauth import read_exchange
-from carnet.web.request import Request
+from carnet.admission.objects import AdmissionReview
+from carnet.admission.review import allow, changes_for
+from carnet.admission.settings import ClusterSettings
+from carnet.api.request import Request
+from carnet.api.routes import ROUTES_BY_CALLER
+from carnet.authn.jws import UnverifiedToken
+from carnet.authn.key_sets import ALGORITHMS, KeySet
+from carnet.authn.proofs import verify_proof
+from carnet.authn.tokens import select_source, verify
+from carnet.common.errors import Code, Refusal
+from carnet.common.limits import CLOCK_SKEW, PROOF_LIFE
+from carnet.common.names import split_spiffe_id
+from carnet.common.schema import decode_json
+from carnet.issuing.batch import read_batch
+from carnet.issuing.certificates import key_of_csr
+from carnet.issuing.claims import token_claims
+from carnet.issuing.oauth import read_exchange
+from carnet.policy.checks import check_policy
+from carnet.policy.compiled import pack, unpack
+from carnet.policy.decide import NOTHING_REVOKED, OutputFormat, decide
+from carnet.policy.index import PolicyIndex
+from carnet.policy.model import CompiledPolicy
+from carnet_authoring.policy_file import parse_policy
 from fuzz import seeds
 from fuzz.seeds import ISSUER, NOW
 
@@ -51,7 +51,7 @@ _READERS = [
     *(partial(Request.form, schema=route.form) for route in _ROUTES if route.form),
 ]
 _PLATFORM_KEYS = KeySet.parse({"keys": [seeds.PLATFORM_JWK]})
-_CLUSTER = Cluster(ISSUER, "carnet", "app", "registry.example/carnet")
+_CLUSTER = ClusterSettings(ISSUER, "carnet", "app", "registry.example/carnet")
 
 
 def accepts(parse: Callable[..., object], *arguments: object) -> bool:
@@ -68,7 +68,7 @@ def request(data: bytes) -> bool:
     event = {"requestContext": context, "routeKey": "POST /", "rawPath": "/", "isBase64Encoded": True}
     text = data.decode(errors="replace")
     sent = Request(event | {"body": base64.b64encode(data), "headers": {"authorization": text}}, NOW)
-    accepts(Unverified.parse, sent.bearer)
+    accepts(UnverifiedToken.parse, sent.bearer)
     return sum(accepts(read, sent) for read in _READERS) > 0
 
 
@@ -76,7 +76,10 @@ def token(data: bytes) -> bool:
     """A header and claims, a line each. They are signed here, or no input would get past the signature."""
 
     def issue() -> None:
-        book, parsed = seeds.POLICY.rulebook, Unverified.parse(_signed(data, "EdDSA", seeds.PLATFORM_KEY))
+        book, parsed = (
+            seeds.POLICY.rulebook,
+            UnverifiedToken.parse(_signed(data, "EdDSA", seeds.PLATFORM_KEY)),
+        )
         claimed = select_source(book.policy, parsed, ISSUER)
         caller = verify(claimed, parsed, _PLATFORM_KEYS, NOW)
         header, claims = map(_loads, data.split(b"\n", 1))
@@ -84,7 +87,7 @@ def token(data: bytes) -> bool:
         assert claims["exp"] + CLOCK_SKEW > NOW
         assert claims["aud"] == "carnet" or (isinstance(claims["aud"], list) and "carnet" in claims["aud"])
         assert claimed.name == "mesh" or claims["iss"] in claimed.source.issuers
-        grant = decide(book, caller, "main", Form.JWT, GOOD_STANDING)
+        grant = decide(book, caller, "main", OutputFormat.JWT, NOTHING_REVOKED)
         assert split_spiffe_id(grant.subject)
         msgspec.json.encode(token_claims(grant, ISSUER, "1", NOW))
 
@@ -163,15 +166,15 @@ def _serves(compiled: CompiledPolicy) -> bool:
     """The request path trusts a policy that passes the checks, so it must cope with every such policy."""
     if any(problem.is_error for problem in check_policy(compiled.policy, ISSUER)):
         return False
-    book = Rulebook(compiled, "fuzzed")
+    book = PolicyIndex(compiled, "fuzzed")
 
-    def issue(token: Unverified) -> None:
+    def issue(token: UnverifiedToken) -> None:
         claimed = select_source(book.policy, token, ISSUER)
         caller = verify(claimed, token, _PLATFORM_KEYS, NOW)
-        token_claims(decide(book, caller, "main", Form.JWT, GOOD_STANDING), ISSUER, "1", NOW)
+        token_claims(decide(book, caller, "main", OutputFormat.JWT, NOTHING_REVOKED), ISSUER, "1", NOW)
 
     for good in seeds.TOKENS:
-        accepts(issue, Unverified.parse(_signed(good, "EdDSA", seeds.PLATFORM_KEY)))
+        accepts(issue, UnverifiedToken.parse(_signed(good, "EdDSA", seeds.PLATFORM_KEY)))
     return True
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 import os
 from pathlib import Path
 
@@ -80,3 +81,16 @@ def cli():
     from tests.support.cli import run_cli
 
     return run_cli
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Saves text or bytes to a new file."""
+    numbers = itertools.count()
+
+    def write(content, name=None):
+        path = tmp_path / (name or f"file-{next(numbers)}")
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write

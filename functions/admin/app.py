@@ -5,20 +5,23 @@ from typing import Any
 
 import msgspec
 
-from carnet.adapters import layout
-from carnet.adapters.keys_function import KeysFunction
-from carnet.adapters.settings import Settings, from_environment
-from carnet.rules.limits import MAX_POLICY_UPLOAD
-from carnet.rules.operators import require_operator
-from carnet.usecases.admin import agents, inventory, policy, revocation
-from carnet.usecases.admin.call import Call
-from carnet.usecases.audit import Trail
-from carnet.usecases.head import Head
-from carnet.web.api import Api
-from carnet.web.key_routes import add_key_routes
-from carnet.web.replies import Reply
-from carnet.web.request import Request
-from carnet.wire import admin
+from carnet.agents import admin as agents
+from carnet.allocations import admin as inventory
+from carnet.api.audit import AuditTrail
+from carnet.api.operator_call import OperatorCall
+from carnet.api.replies import Reply
+from carnet.api.request import Request
+from carnet.api.router import Router
+from carnet.api.schemas import admin
+from carnet.authn.operators import require_operator
+from carnet.common.limits import MAX_POLICY_UPLOAD
+from carnet.keys.admin import add_key_routes
+from carnet.keys.function_client import KeysFunction
+from carnet.policy import service as policy
+from carnet.revocation import service as revocation
+from carnet.runtime.settings import Settings, from_environment
+from carnet.storage import layout
+from carnet.storage.head import Head
 
 
 class AdminSettings(Settings, frozen=True, kw_only=True):
@@ -31,7 +34,7 @@ class AdminSettings(Settings, frozen=True, kw_only=True):
     aws_timeout: float = 5.0  # an operator waits longer than an SDK, and a policy can be large
 
 
-def guard(request: Request, trail: Trail) -> None:
+def guard(request: Request, trail: AuditTrail) -> None:
     trail.request.operator = request.iam_caller
     require_operator(request.iam_caller, settings.admin_principals.split(","))
 
@@ -40,11 +43,11 @@ settings = from_environment(AdminSettings)
 head = Head(settings)
 keys_function = KeysFunction(settings.keys_function)
 desk = policy.PolicyDesk(settings.issuer, keys_function.ensure_root)
-api = Api(settings.stack, "admin", guard)
+api = Router(settings.stack, "admin", guard)
 add_key_routes(api, keys_function)
 
 
-def stack_info(call: Call) -> admin.StackInfo:
+def stack_info(call: OperatorCall) -> admin.StackInfo:
     in_force = call.table.get(layout.POLICY_HEAD, call.now)
     return admin.StackInfo(
         issuer=settings.issuer,
@@ -57,10 +60,10 @@ def stack_info(call: Call) -> admin.StackInfo:
     )
 
 
-def route(method: str, path: str, action: Callable[[Call, Request], msgspec.Struct]) -> None:
+def route(method: str, path: str, action: Callable[[OperatorCall, Request], msgspec.Struct]) -> None:
     @api.route(f"{method} /v1/admin/{path}")
-    def run(request: Request, trail: Trail) -> msgspec.Struct:
-        return action(Call(head, request.iam_caller or "", trail.request, request.now), request)
+    def run(request: Request, trail: AuditTrail) -> msgspec.Struct:
+        return action(OperatorCall(head, request.iam_caller or "", trail.request, request.now), request)
 
 
 route("GET", "stack", lambda call, _: stack_info(call))

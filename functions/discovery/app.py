@@ -4,23 +4,23 @@ import hashlib
 from functools import partial
 from typing import Any
 
-from carnet.adapters.bucket import Bucket
-from carnet.adapters.settings import Settings, from_environment
-from carnet.rules.errors import Code, Refusal, Unavailable
-from carnet.rules.keyring import documents
-from carnet.usecases.audit import Trail
-from carnet.web.api import Api
-from carnet.web.replies import Reply
-from carnet.web.request import Request
+from carnet.api.audit import AuditTrail
+from carnet.api.replies import Reply
+from carnet.api.request import Request
+from carnet.api.router import Router
+from carnet.common.errors import Code, Refusal, Unavailable
+from carnet.keys import documents
+from carnet.runtime.settings import Settings, from_environment
+from carnet.storage.bucket import Bucket
 
 CACHE_CONTROL = "public, max-age=60"
 
 settings = from_environment(Settings)
 bucket = Bucket(settings.bucket, settings.aws_timeout)
-api = Api(settings.stack, "discovery")
+api = Router(settings.stack, "discovery")
 
 
-def serve(name: str, request: Request, trail: Trail) -> Reply:
+def serve(name: str, request: Request, trail: AuditTrail) -> Reply:
     stored = bucket.get(documents.object_of(name))
     if stored is None:  # not a 404, which a verifier might remember
         raise Unavailable("this document is missing until the keys function next runs", cause="NoDocument")

@@ -6,22 +6,11 @@ from typing import Any
 
 import msgspec
 
-from carnet.adapters.clouds import CloudSettings
-from carnet.adapters.settings import from_environment
-from carnet.adapters.telemetry import publish_metrics
-from carnet.rules.decide import Form
-from carnet.usecases.audit import Trail
-from carnet.usecases.callers import Door
-from carnet.usecases.exchange import Exchange, Want
-from carnet.usecases.introspection import Introspector
-from carnet.usecases.refresh import refresh_sources
-from carnet.web.api import Api
-from carnet.web.batch import batch_reply, read_batch
-from carnet.web.oauth import exchange_reply, read_exchange
-from carnet.web.proofs import proof_of
-from carnet.web.replies import AWS_ROUTE, TOKEN_ROUTE, Reply
-from carnet.web.request import Request
-from carnet.wire.public import (
+from carnet.api.audit import AuditTrail
+from carnet.api.replies import AWS_ROUTE, TOKEN_ROUTE, Reply
+from carnet.api.request import Request
+from carnet.api.router import Router
+from carnet.api.schemas.public import (
     AGENT_SCHEME,
     AwsCredentials,
     BatchReply,
@@ -29,31 +18,42 @@ from carnet.wire.public import (
     IntrospectionRequest,
     TokenReply,
 )
+from carnet.authn.authenticator import Authenticator
+from carnet.authn.key_refresh import refresh_sources
+from carnet.authn.request_proof import proof_of
+from carnet.issuing.batch import batch_reply, read_batch
+from carnet.issuing.clouds import CloudSettings
+from carnet.issuing.exchange import Exchange, IssueRequest
+from carnet.issuing.introspection import Introspector
+from carnet.issuing.oauth import exchange_reply, read_exchange
+from carnet.policy.decide import OutputFormat
+from carnet.runtime.settings import from_environment
+from carnet.runtime.telemetry import publish_metrics
 
 settings = from_environment(CloudSettings)
-door = Door(settings)
+door = Authenticator(settings)
 exchange = Exchange(door, settings)
 introspector = Introspector(door.head, settings.issuer)
-api = Api(settings.stack, "exchange")
+api = Router(settings.stack, "exchange")
 gc.freeze()
 gc.enable()  # `__init__` turned it off
 
 
 @api.route(TOKEN_ROUTE)
-def token(request: Request, trail: Trail) -> TokenReply:
+def token(request: Request, trail: AuditTrail) -> TokenReply:
     subject_token, want = read_exchange(request)
     return exchange_reply(exchange.one(subject_token, want, trail, request.now), request.now)
 
 
 @api.route(AWS_ROUTE)
-def aws_credentials(request: Request, trail: Trail) -> AwsCredentials:
-    want = Want(request.parameters["identity"], Form.AWS_CREDENTIALS)
+def aws_credentials(request: Request, trail: AuditTrail) -> AwsCredentials:
+    want = IssueRequest(request.parameters["identity"], OutputFormat.AWS_CREDENTIALS)
     signed = exchange.one(request.bearer, want, trail, request.now)
     return msgspec.convert(signed.credential, AwsCredentials, from_attributes=True)
 
 
 @api.route("POST /v1/identities")
-def identities(request: Request, trail: Trail) -> BatchReply:
+def identities(request: Request, trail: AuditTrail) -> BatchReply:
     wants = read_batch(request)
     if request.authorization(AGENT_SCHEME) is None:
         outcomes = exchange.batch_for_token(request.bearer, wants, trail, request.now)
@@ -63,7 +63,7 @@ def identities(request: Request, trail: Trail) -> BatchReply:
 
 
 @api.route("POST /v1/introspect")
-def introspect(request: Request, trail: Trail) -> Introspection:
+def introspect(request: Request, trail: AuditTrail) -> Introspection:
     return introspector.introspect(request.form(IntrospectionRequest).token, trail.request, request.now)
 
 

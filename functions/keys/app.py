@@ -5,19 +5,19 @@ from typing import Annotated, Any
 
 import msgspec
 
-from carnet.adapters.bucket import Bucket
-from carnet.adapters.kms_keyring import KmsKeyring
-from carnet.adapters.public_url import fetch_public
-from carnet.adapters.settings import Settings, from_environment
-from carnet.adapters.table import Table
-from carnet.adapters.telemetry import publish_metrics
-from carnet.rules.errors import Failure, Unavailable
-from carnet.rules.keyring.schedule import Schedule
-from carnet.rules.limits import DAY, HOUR
-from carnet.usecases.keyring_store import KeyringStore
-from carnet.usecases.rotation import Rotation
-from carnet.web import custom_resource
-from carnet.wire.keys import Done, EnsureRoot, Failed, ListKeys, Maintain, Revoke, Rotate
+from carnet.api.schemas.keys import Done, EnsureRoot, Failed, ListKeys, Maintain, Revoke, Rotate
+from carnet.common.errors import Failure, Unavailable
+from carnet.common.limits import DAY, HOUR
+from carnet.keys import custom_resource
+from carnet.keys.kms import KmsKeyring
+from carnet.keys.public_url import fetch_public
+from carnet.keys.rotation import Rotation
+from carnet.keys.schedule import RotationSchedule
+from carnet.keys.store import KeyringStore
+from carnet.runtime.settings import Settings, from_environment
+from carnet.runtime.telemetry import publish_metrics
+from carnet.storage.bucket import Bucket
+from carnet.storage.table import Table
 
 
 class KeysSettings(Settings, frozen=True, kw_only=True):
@@ -29,7 +29,7 @@ class KeysSettings(Settings, frozen=True, kw_only=True):
 
 
 settings = from_environment(KeysSettings)
-schedule = Schedule(int(settings.rotation_days * DAY), int(settings.prepublication_hours * HOUR))
+schedule = RotationSchedule(int(settings.rotation_days * DAY), int(settings.prepublication_hours * HOUR))
 store = KeyringStore(
     Table(settings.table, settings.aws_timeout),
     Bucket(settings.bucket, settings.aws_timeout),

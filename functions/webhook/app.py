@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from carnet.adapters import layout
-from carnet.adapters.bucket import Bucket
-from carnet.adapters.settings import Settings, from_environment
-from carnet.adapters.table import Table
-from carnet.rules.admission.changes import Denial
-from carnet.rules.admission.objects import AdmissionReply, AdmissionReview
-from carnet.rules.admission.review import MAX_REVIEW, allow, changes_for, deny
-from carnet.rules.admission.settings import Cluster
-from carnet.rules.errors import Code, quoted
-from carnet.rules.policy import KubernetesSource
-from carnet.usecases.audit import Trail, note_failure
-from carnet.usecases.policies import Policies
-from carnet.web.api import Api
-from carnet.web.replies import Reply
-from carnet.web.request import Request
+from carnet.admission.changes import Denial
+from carnet.admission.objects import AdmissionReply, AdmissionReview
+from carnet.admission.review import MAX_REVIEW, allow, changes_for, deny
+from carnet.admission.settings import ClusterSettings
+from carnet.api.audit import AuditTrail, note_failure
+from carnet.api.replies import Reply
+from carnet.api.request import Request
+from carnet.api.router import Router
+from carnet.common.errors import Code, quoted
+from carnet.policy.model import KubernetesSource
+from carnet.runtime.settings import Settings, from_environment
+from carnet.storage import layout
+from carnet.storage.bucket import Bucket
+from carnet.storage.policies import PolicyStore
+from carnet.storage.table import Table
 
 
 class WebhookSettings(Settings, frozen=True, kw_only=True):
@@ -25,12 +25,12 @@ class WebhookSettings(Settings, frozen=True, kw_only=True):
 
 settings = from_environment(WebhookSettings)
 table = Table(settings.table, settings.aws_timeout)
-policies = Policies(Bucket(settings.bucket, settings.aws_timeout))
-api = Api(settings.stack, "webhook")
+policies = PolicyStore(Bucket(settings.bucket, settings.aws_timeout))
+api = Router(settings.stack, "webhook")
 
 
 @api.route("POST /v1/admission/{source}")
-def admit(request: Request, trail: Trail) -> AdmissionReply:
+def admit(request: Request, trail: AuditTrail) -> AdmissionReply:
     review = request.json(AdmissionReview, MAX_REVIEW)
     try:
         return allow(review, changes_for(review.request, lambda: _cluster(request, trail)))
@@ -39,7 +39,7 @@ def admit(request: Request, trail: Trail) -> AdmissionReply:
         return deny(review, denial)
 
 
-def _cluster(request: Request, trail: Trail) -> Cluster:
+def _cluster(request: Request, trail: AuditTrail) -> ClusterSettings:
     name = request.parameters["source"]
     head = table.read([layout.POLICY_HEAD], request.now)[layout.POLICY_HEAD]
     source = policies.rulebook(head.version).policy.sources.get(name) if head else None
@@ -47,7 +47,7 @@ def _cluster(request: Request, trail: Trail) -> Cluster:
         message = f"the webhook's URL names {quoted(name)}, which is no kubernetes source in the policy"
         raise Denial(message, Code.UNKNOWN_SOURCE)
     trail.request.source = name
-    return Cluster(settings.issuer, source.audience, source.app_label, settings.agent_image)
+    return ClusterSettings(settings.issuer, source.audience, source.app_label, settings.agent_image)
 
 
 def handler(event: dict[str, Any], context: object) -> Reply:

@@ -4,7 +4,7 @@ import pytest
 
 from carnet_agent.config_file import read_config
 from carnet_agent.keeper import Keeper
-from tests.agent.harness import POLICY, Machine
+from tests.support.agent_process import POLICY, Machine
 
 SECRET = re.compile(r"eyJ[\w-]{20}|PRIVATE KEY|SecretAccessKey|stand-in\.")
 

@@ -6,12 +6,12 @@ import re
 import boto3
 import pytest
 
-from carnet.rules.errors import Refusal, Unavailable
-from carnet.wire.public import AllocationPage, AllocationView
+from carnet.api.schemas.public import AllocationPage, AllocationView
+from carnet.common.errors import Refusal, Unavailable
 from carnet_agent.attested import AttestedAgent, FileStore
 from carnet_agent.client import Broker
 from carnet_local.server import json_response
-from tests.agent.harness import claims, cut, text_of
+from tests.support.agent_process import claims, cut, text_of
 
 AUTH = {
     "type": "agent",

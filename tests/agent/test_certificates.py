@@ -6,8 +6,8 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from carnet_agent.certificates import is_rooted_in
 from carnet_local.server import Response
-from tests.agent.harness import text_of
-from tests.peers.certificates import OldAuthority
+from tests.support.agent_process import text_of
+from tests.support.peers.certificates import OldAuthority
 
 
 @pytest.fixture

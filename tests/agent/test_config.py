@@ -6,14 +6,15 @@ from pathlib import Path
 import boto3
 import pytest
 
-from carnet.authoring.yamlfile import InvalidFile
-from carnet.rules.errors import Refusal
-from carnet.wire.public import Signed
+from carnet.api.schemas.public import Signed
+from carnet.common.errors import Refusal
 from carnet_agent import aws_config
 from carnet_agent.config import Config, Output
 from carnet_agent.config_file import read_config
 from carnet_agent.delivery import Layout, plan
 from carnet_agent.state import Held
+from carnet_authoring.yamlfile import InvalidFile
+from tests.support.paths import ROOT
 
 URL = "https://id.fern.example"
 TOKEN = "auth: {type: file, path: token}"
@@ -125,7 +126,7 @@ def test_a_config_as_people_save_it(read):
 
 
 def test_each_config_in_the_manual_is_accepted(read):
-    manual = (Path(__file__).parents[2] / "docs/agent.md").read_text()
+    manual = (ROOT / "docs/agent.md").read_text()
     configs = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
     assert configs
     for text in configs:

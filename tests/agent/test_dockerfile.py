@@ -4,16 +4,15 @@ import json
 import re
 import shutil
 import ssl
-from pathlib import Path
 
 import pytest
 
 from carnet_local.server import json_response
-from tests.agent.harness import serving, text_of
-from tests.peers.certificates import OldAuthority
+from tests.support.agent_process import serving, text_of
 from tests.support.built import python313, run
+from tests.support.paths import ROOT
+from tests.support.peers.certificates import OldAuthority
 
-ROOT = Path(__file__).parents[2]
 STEPS = re.findall(r"^([A-Z]+) (.*)", (ROOT / "Dockerfile").read_text().replace("\\\n", ""), re.MULTILINE)
 LAST = dict(STEPS)
 

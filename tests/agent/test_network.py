@@ -11,12 +11,12 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from carnet.rules.errors import Refusal, Unavailable
+from carnet.common.errors import Refusal, Unavailable
 from carnet_agent.client import MAX_REPLY, Broker
 from carnet_agent.network import proxy_for
 from carnet_local.server import Response, json_response
-from tests.agent.harness import claims, serving, text_of, throttled
-from tests.peers.certificates import OldAuthority
+from tests.support.agent_process import claims, serving, text_of, throttled
+from tests.support.peers.certificates import OldAuthority
 
 CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 NO_CAS = dict.fromkeys(CA_VARIABLES, "")

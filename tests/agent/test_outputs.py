@@ -14,7 +14,7 @@ from azure.identity import WorkloadIdentityCredential
 from cryptography import x509
 from google.cloud import storage
 
-from tests.agent.harness import CARNET, claims, python, text_of
+from tests.support.agent_process import CARNET, claims, python, text_of
 
 SHOW_ENVIRONMENT = python("import json, os; print(json.dumps(dict(os.environ))); os.read(0, 1)")
 

@@ -14,7 +14,7 @@ from carnet_agent.config_file import read_config
 from carnet_agent.holder import remove_files
 from carnet_agent.keeper import Keeper
 from carnet_agent.state import State
-from tests.agent.harness import claims
+from tests.support.agent_process import claims
 
 SNAPSHOT = Path(__file__).parent / "state-1"
 

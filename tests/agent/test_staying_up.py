@@ -14,7 +14,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.agent.harness import PATIENCE, claims, cut, text_of, throttled
+from tests.support.agent_process import PATIENCE, claims, cut, text_of, throttled
 
 VAULT = {"identity": "vault", "file": "vault.jwt"}
 WHOLE_TOKEN = re.compile(r"[\w-]+\.[\w-]+\.[\w-]{342}")

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from tests.agent.harness import claims, python, text_of, until
+from tests.support.agent_process import claims, python, text_of, until
 
 # Prints each signal that it gets. SIGTERM ends it with 7, unless it is stubborn.
 LISTENER = """

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jwt
 import pytest
 
-from carnet.rules.limits import DAY
+from carnet.common.limits import DAY
 from tests.support.agents import HttpAgent, join_token, joined
 from tests.support.fern import fern_policy, outcome, outcomes
 

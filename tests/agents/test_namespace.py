@@ -6,7 +6,7 @@ from threading import Event
 
 import pytest
 
-from carnet.authoring.yamlfile import InvalidFile
+from carnet_authoring.yamlfile import InvalidFile
 from tests.support.agents import HttpAgent
 from tests.support.fern import fern_policy, outcome, outcomes
 

@@ -5,10 +5,10 @@ import time
 import jwt
 import pytest
 
-from carnet.adapters import layout
-from carnet.adapters.table import put
-from carnet.rules.limits import DAY
-from carnet.rules.records import Allocation
+from carnet.common.limits import DAY
+from carnet.storage import layout
+from carnet.storage.records import Allocation
+from carnet.storage.table import put
 from tests.support.agents import joined
 from tests.support.fern import fern_policy, outcome, outcomes
 

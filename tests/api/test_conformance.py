@@ -1,7 +1,6 @@
 """Schemathesis, between docs/openapi.json and the local stack."""
 
 import json
-from pathlib import Path
 
 import pytest
 import schemathesis
@@ -10,10 +9,11 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from tests.failure.scene import ROUTES, Ask, Scene, bugs
 from tests.support.agents import HttpAgent
+from tests.support.failure.scene import ROUTES, Ask, Scene, bugs
+from tests.support.paths import ROOT
 
-DOCUMENT = json.loads((Path(__file__).parents[2] / "docs/openapi.json").read_bytes())
+DOCUMENT = json.loads((ROOT / "docs/openapi.json").read_bytes())
 SCHEMA = schemathesis.openapi.from_dict(DOCUMENT)
 SCHEMA.config.generation.update(with_security_parameters=False)
 IN_PATHS = {"identity": "writer", "source": "east"}

@@ -1,14 +1,14 @@
 """docs/openapi.json, against the code and the template."""
 
 import json
-from pathlib import Path
 
 import schemathesis
 
-from carnet.rules.errors import Code
-from tests.failure.scene import ROUTES
+from carnet.common.errors import Code
+from tests.support.failure.scene import ROUTES
+from tests.support.paths import ROOT
 
-DOCUMENT = json.loads((Path(__file__).parents[2] / "docs/openapi.json").read_bytes())
+DOCUMENT = json.loads((ROOT / "docs/openapi.json").read_bytes())
 OPERATIONS = {
     f"{method.upper()} {path}": operation
     for path, methods in DOCUMENT["paths"].items()

@@ -9,9 +9,9 @@ import os
 
 import pytest
 
-from tests.failure import situations as s
-from tests.failure.scene import ROUTES, Scene, bugs
-from tests.failure.situations import ISSUED, answer
+from tests.support.failure import situations as s
+from tests.support.failure.scene import ROUTES, Scene, bugs
+from tests.support.failure.situations import ISSUED, answer
 
 # Changes of policy come last, since each makes later stops and blocks read one more old policy.
 SITUATIONS = [

@@ -13,13 +13,13 @@ import msgspec
 import psutil
 import pytest
 
-from carnet.authoring.policyfile import parse_policy
-from carnet.rules.limits import DAY, KIB, MIB
+from carnet.common.limits import DAY, KIB, MIB
+from carnet_authoring.policy_file import parse_policy
 from carnet_local.server import Response
 from fuzz.seeds import NOW, lines
 from fuzz.targets import TARGETS
-from tests.failure.scene import ROUTES, Scene, admin, bugs, csr, fresh, instances, upload
-from tests.failure.situations import DONE, ISSUED, answer
+from tests.support.failure.scene import ROUTES, Scene, admin, bugs, csr, fresh, instances, upload
+from tests.support.failure.situations import DONE, ISSUED, answer
 
 MORE_MEMORY = 256 * MIB  # than an instance has when it is capped
 MORE_CPU = 5  # seconds

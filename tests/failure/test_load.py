@@ -19,8 +19,8 @@ from urllib.parse import urlencode, urlsplit
 import jwt
 import pytest
 
-from carnet.rules.limits import MIB, SOURCE_KEYS_REFETCH
-from tests.failure.scene import Ask, Scene, admin, bugs, fresh, instances
+from carnet.common.limits import MIB, SOURCE_KEYS_REFETCH
+from tests.support.failure.scene import Ask, Scene, admin, bugs, fresh, instances
 
 REQUESTS = int(os.environ.get("CARNET_TEST_REQUESTS", "20000"))
 CLIENTS = 32

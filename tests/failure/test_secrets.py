@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
-from tests.failure.scene import ROUTES, Scene, admin, bugs, fresh
 from tests.support.agents import join_token
+from tests.support.failure.scene import ROUTES, Scene, admin, bugs, fresh
 
 SECRET_FIELDS = {"access_token", "token", "Token", "SecretAccessKey", "subject_token", "evidence"}
 MARK = 24  # characters; a part of a secret is a leak too

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from carnet.rules.limits import MINUTE, SOURCE_KEYS_FRESH, SOURCE_KEYS_REFETCH, SOURCE_KEYS_USABLE
+from carnet.common.limits import MINUTE, SOURCE_KEYS_FRESH, SOURCE_KEYS_REFETCH, SOURCE_KEYS_USABLE
 from carnet_local.server import Response, json_response
-from tests.failure.scene import Scene, admin, bugs, fresh
-from tests.failure.situations import ISSUED, answer
+from tests.support.failure.scene import Scene, admin, bugs, fresh
+from tests.support.failure.situations import ISSUED, answer
 
 FAULTS = {
     **{name: name for name in ("error", "hang", "cut", "html", "huge", "redirect")},

@@ -2,8 +2,8 @@ import logging
 
 import pytest
 
-from carnet.adapters.telemetry import log
-from tests.keys.world import World
+from carnet.runtime.telemetry import log
+from tests.support.keys.world import World
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ import threading
 
 import pytest
 
-from carnet.adapters import http
-from carnet.rules.errors import Unavailable
-from carnet.web.custom_resource import TIME_TO_ANSWER
-from tests.keys.memory_aws import aws_error
-from tests.keys.rings import ISSUER
-from tests.keys.world import KEYS_ROLE, SIGNER_ROLE
+from carnet.common.errors import Unavailable
+from carnet.keys.custom_resource import TIME_TO_ANSWER
+from carnet.runtime import http
+from tests.support.keys.memory_aws import aws_error
+from tests.support.keys.rings import ISSUER
+from tests.support.keys.world import KEYS_ROLE, SIGNER_ROLE
 
 OTHER = "https://id.oak.example"
 SUCCESS = {

@@ -8,10 +8,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from jwt import PyJWK
 
-from carnet.rules.keyring.key_policy import key_policy
-from carnet.rules.limits import DAY, HOUR
-from tests.keys.rings import ISSUER
-from tests.keys.world import KEYS_ROLE, SIGNER_ROLE
+from carnet.common.limits import DAY, HOUR
+from carnet.keys.key_policy import key_policy
+from tests.support.keys.rings import ISSUER
+from tests.support.keys.world import KEYS_ROLE, SIGNER_ROLE
 
 
 def test_discovery_has_all_that_aws_asks_for(world):

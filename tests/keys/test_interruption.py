@@ -8,11 +8,11 @@ from itertools import count, product
 
 import pytest
 
-from carnet.rules.errors import Unavailable
-from carnet.rules.limits import DAY, HOUR
-from carnet.wire.keys import Failed, KeyList
-from tests.keys.memory_aws import aws_error
-from tests.keys.world import Killed
+from carnet.api.schemas.keys import Failed, KeyList
+from carnet.common.errors import Unavailable
+from carnet.common.limits import DAY, HOUR
+from tests.support.keys.memory_aws import aws_error
+from tests.support.keys.world import Killed
 
 
 def first_keys(world):

@@ -3,13 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
-from carnet.rules.errors import Code, Refusal, Unavailable
-from carnet.rules.keyring import plan
-from carnet.rules.keyring.ring import Withdrawn
-from carnet.rules.keyring.schedule import Schedule
-from carnet.rules.limits import DAY, HOUR, MINUTE
-from carnet.rules.records import ActiveKey, ActiveRoot, KeyHead, PolicyHead
-from tests.keys.rings import DOMAIN, ISSUER, MONTHLY, T0, ring_of, root, states, token
+from carnet.common.errors import Code, Refusal, Unavailable
+from carnet.common.limits import DAY, HOUR, MINUTE
+from carnet.keys import plan
+from carnet.keys.keyring import Withdrawn
+from carnet.keys.schedule import RotationSchedule
+from carnet.storage.records import ActiveKey, ActiveRoot, KeyHead, PolicyHead
+from tests.support.keys.rings import DOMAIN, ISSUER, MONTHLY, T0, ring_of, root, states, token
 
 DUE = T0 + 30 * DAY
 WAITING = {"a": "active", "b": "prepared"}
@@ -81,7 +81,7 @@ def test_a_root_gives_way_before_its_certificate_ends(left, seen, expected):
 
 def test_a_root_outlives_two_turns_by_a_year():
     assert MONTHLY.root_life == 425 * DAY
-    assert Schedule(period=DAY, prepublication=7 * DAY).root_life == 379 * DAY
+    assert RotationSchedule(period=DAY, prepublication=7 * DAY).root_life == 379 * DAY
 
 
 def test_roots_follow_a_change_of_trust_domain():
@@ -226,7 +226,7 @@ def test_the_sequence_rises_just_when_the_published_keys_change(sequence, expect
         ([token("a", "active", since=T0 + DAY)], MONTHLY, 0),
         ([token("z", "retired", since=0), token("a", "active")], MONTHLY, 10),
         ([token("a", "active"), root("r", "active", since=T0 - 5)], MONTHLY, 15),
-        ([token("a", "active")], Schedule(period=DAY, prepublication=30 * DAY), 10),
+        ([token("a", "active")], RotationSchedule(period=DAY, prepublication=30 * DAY), 10),
     ],
 )
 def test_how_late_rotation_is(keys, schedule, overdue):

@@ -5,8 +5,8 @@ import json
 import jwt
 import pytest
 
-from carnet.rules.keyring.documents import NAMES
-from carnet.rules.limits import DAY, HOUR
+from carnet.common.limits import DAY, HOUR
+from carnet.keys.documents import NAMES
 from carnet_local.workers import FunctionError
 
 POLICY = """

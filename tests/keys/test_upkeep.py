@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from carnet.rules.errors import Unavailable
-from carnet.rules.keyring.documents import NAMES
-from carnet.rules.limits import DAY, HOUR
-from tests.keys.memory_aws import aws_error
+from carnet.common.errors import Unavailable
+from carnet.common.limits import DAY, HOUR
+from carnet.keys.documents import NAMES
+from tests.support.keys.memory_aws import aws_error
 
 either_kind = pytest.mark.parametrize("kind", ["token", "root"])
 

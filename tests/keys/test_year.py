@@ -7,9 +7,9 @@ from contextlib import suppress
 import pytest
 from cryptography import x509
 
-from carnet.rules.errors import Unavailable
-from carnet.rules.limits import DAY, HOUR, MAX_TTL
-from tests.keys.memory_aws import aws_error
+from carnet.common.errors import Unavailable
+from carnet.common.limits import DAY, HOUR, MAX_TTL
+from tests.support.keys.memory_aws import aws_error
 
 CACHE = 23 * HOUR
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from carnet.wire.audit import AUDIT_MARK
+from carnet.api.schemas.audit import AUDIT_MARK
 from carnet_local.template import STACK_ROOT
 from tests.support.built import build, sam
 from tests.support.replay import samples
@@ -26,7 +26,7 @@ def test_the_template_passes_sams_lint():
 
 
 def test_the_events_replay_through_the_built_functions(built):
-    command = ["sh", "tests/peers/isolate.sh", sys.executable, "-m", "tests.packaging.replay_built", built]
+    command = ["sh", "tests/peers/isolate.sh", sys.executable, "-m", "tests.support.replay_built", built]
     ran = subprocess.run(command, cwd=STACK_ROOT, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     assert set(ran.stdout.split()) == samples().keys()

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.peers.kube import start_kube
-from tests.peers.nomad import start_nomad
-from tests.peers.programs import Program, require_isolation
-from tests.peers.vault import start_vault
+from tests.support.peers.kube import start_kube
+from tests.support.peers.nomad import start_nomad
+from tests.support.peers.programs import Program, require_isolation
+from tests.support.peers.vault import start_vault
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -13,14 +13,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from http.client import HTTPSConnection
-from pathlib import Path
 
 from cryptography import x509
 
-from tests.peers.nomad import ISSUER as NOMAD_ISSUER
-from tests.peers.programs import PATIENCE, Program, eventually, free_port, locate, run
+from tests.support.paths import ROOT
+from tests.support.peers.nomad import ISSUER as NOMAD_ISSUER
+from tests.support.peers.programs import PATIENCE, Program, eventually, free_port, locate, run
 
-EXAMPLE = Path(__file__).parents[2] / "examples/route-integrity"
+EXAMPLE = ROOT / "examples/route-integrity"
 MTLS = EXAMPLE / "mtls.py"
 LEDGER, WEB = "spiffe://fern.example/payments/ledger/tls", "spiffe://fern.example/shop/web/tls"
 

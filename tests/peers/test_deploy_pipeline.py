@@ -1,7 +1,7 @@
 """The example pipeline cannot run here, so it is linted."""
 
 from carnet_local.template import STACK_ROOT
-from tests.peers.programs import run
+from tests.support.peers.programs import run
 
 EXAMPLE = STACK_ROOT / "examples/deploy-pipeline"
 

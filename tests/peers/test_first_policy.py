@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.peers.programs import eventually
+from tests.support.peers.programs import eventually
 
 JOB = """
 job "first-policy" {

@@ -1,7 +1,7 @@
 """What `carnet import` writes, checked by OpenTofu against the providers' own schemas."""
 
-from tests.kube.test_import import OPTIONS, SAMPLE
-from tests.peers.tofu import tofu, validate
+from tests.authoring.test_import import OPTIONS, SAMPLE
+from tests.support.peers.tofu import tofu, validate
 
 
 def test_the_terraform_for_google_is_valid_and_both_files_are_well_formed(cli, tmp_path):

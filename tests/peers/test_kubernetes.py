@@ -12,17 +12,17 @@ import time_machine
 from kubernetes.config import incluster_config
 from msgspec.structs import replace
 
-from carnet.wire.public import AllocationView
+from carnet.api.schemas.public import AllocationView
 from carnet_agent.bridge.kubernetes.accounts import AccountKeeper
 from carnet_agent.bridge.kubernetes.accounts_config import Binding, load_accounts_config
 from carnet_agent.bridge.kubernetes.api import connect
 from carnet_agent.bridge.kubernetes.pods import KubernetesCluster
 from carnet_agent.bridge.kubernetes.secret import SecretStore
-from tests.kube.front import tls_front
-from tests.kube.installation import MANIFESTS, PODS, RBAC, installed
-from tests.kube.kubelet import Kubelet
-from tests.kube.reviews import container, controller, pod
-from tests.peers.programs import Program, eventually
+from tests.support.kube.front import tls_front
+from tests.support.kube.installation import MANIFESTS, PODS, RBAC, installed
+from tests.support.kube.kubelet import Kubelet
+from tests.support.kube.reviews import container, controller, pod
+from tests.support.peers.programs import Program, eventually
 
 ACCOUNTS = "/api/v1/namespaces/shop-eu/serviceaccounts"
 BINDINGS = f"{RBAC}/namespaces/shop-eu/rolebindings"

@@ -11,11 +11,11 @@ import jwt
 import pytest
 
 from carnet_local.stack import PATIENT
-from tests.peers.certificates import OldAuthority
-from tests.peers.nomad import ISSUER, start_nomad
-from tests.peers.nomad_bridge import ROOT, bridge_process, deploy_bridge, run_bridge_job, west
-from tests.peers.programs import eventually, run
-from tests.peers.tunnel import tunnel_to
+from tests.support.peers.certificates import OldAuthority
+from tests.support.peers.nomad import ISSUER, start_nomad
+from tests.support.peers.nomad_bridge import ROOT, bridge_process, deploy_bridge, run_bridge_job, west
+from tests.support.peers.programs import eventually, run
+from tests.support.peers.tunnel import tunnel_to
 
 POLICY = f"""
 version: 1

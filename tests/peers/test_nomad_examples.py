@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from tests.peers.nomad_bridge import ROOT, bridge_process, deploy_bridge, west
-from tests.peers.programs import eventually
-from tests.peers.stores import start_minio, start_seaweedfs
+from tests.support.peers.nomad_bridge import ROOT, bridge_process, deploy_bridge, west
+from tests.support.peers.programs import eventually
+from tests.support.peers.stores import start_minio, start_seaweedfs
 
 GCS, AWS = ROOT / "examples/nomad-gcs", ROOT / "examples/nomad-aws"
 ROLE = "role_arn: arn:aws:iam::111122223333:role/carnet-tutorial-writer"

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.peers.stores import start_seaweedfs
+from tests.support.peers.stores import start_seaweedfs
 
 
 def policy(source, where, **identities):

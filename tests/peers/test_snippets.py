@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
-from tests.kube.kubelet import Kubelet
-from tests.peers.nomad import ISSUER
-from tests.peers.nomad_bridge import ROOT
-from tests.peers.programs import run
-from tests.peers.tofu import validate
-from tests.snippets import scene
-from tests.snippets.scene import TYPES, check_probe, run_command, snippet
+from tests.support.kube.kubelet import Kubelet
+from tests.support.peers.nomad import ISSUER
+from tests.support.peers.nomad_bridge import ROOT
+from tests.support.peers.programs import run
+from tests.support.peers.tofu import validate
+from tests.support.snippets import scene
+from tests.support.snippets.scene import TYPES, check_probe, run_command, snippet
 
 
 def test_nomad_runs_a_job_for_each_type_of_identity(stack, nomad):

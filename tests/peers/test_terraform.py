@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from carnet.authoring.trust.hcl import Block, JsonEncoded, document
-from tests.clouds import fern
-from tests.peers.tofu import tofu, validate
+from carnet_authoring.trust.hcl import Block, JsonEncoded, document
+from tests.support.clouds import fern
+from tests.support.peers.tofu import tofu, validate
 
 VALUES = ["--set", "namespace=shop-eu", "--set", "namespace=shop-us", "--set", "service_account=web"]
 

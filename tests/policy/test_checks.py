@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding
 from jwt.algorithms import ECAlgorithm
 
-from carnet.rules.checks.collisions import MAX_LAYOUTS
-from tests.policy.policies import BROKER, GUID, LINES, PROVIDER, ROLE, errors_of, load, policy, workload
+from carnet.policy.checks.collisions import MAX_LAYOUTS
+from tests.support.policies import BROKER, GUID, LINES, PROVIDER, ROLE, errors_of, load, policy, workload
 
 KEY = ec.generate_private_key(ec.SECP256R1())
 PUBLIC, PRIVATE = (ECAlgorithm.to_jwk(key, as_dict=True) for key in (KEY.public_key(), KEY))

@@ -10,14 +10,14 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from carnet.authoring.policyfile import load_policy, parse_policy
-from carnet.authoring.policyschema import policy_schema
-from carnet.authoring.yamlfile import InvalidFile
-from carnet.rules.checks import check_policy
-from carnet.rules.checks.collisions import check_collisions
-from carnet.rules.compiled import pack, unpack
-from carnet.rules.policy import Policy
-from tests.policy.policies import BROKER, EXAMPLE, ROLE, errors_of, policy
+from carnet.policy.checks import check_policy
+from carnet.policy.checks.collisions import check_collisions
+from carnet.policy.compiled import pack, unpack
+from carnet.policy.model import Policy
+from carnet_authoring.policy_file import load_policy, parse_policy
+from carnet_authoring.policy_schema import policy_schema
+from carnet_authoring.yamlfile import InvalidFile
+from tests.support.policies import BROKER, EXAMPLE, ROLE, errors_of, policy
 
 TEXT = EXAMPLE.read_bytes()
 DATA = json.loads(msgspec.json.encode(load_policy(EXAMPLE).policy))

@@ -9,8 +9,8 @@ import uuid
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from carnet.wire.admin import JoinTokenReply, JoinTokenRequest, RegisterRequest
-from carnet.wire.public import AllocationView
+from carnet.api.schemas.admin import JoinTokenReply, JoinTokenRequest, RegisterRequest
+from carnet.api.schemas.public import AllocationView
 
 
 def join_token(stack, attestor, **options):

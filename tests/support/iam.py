@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from moto.kms.models import kms_backends
 
-from carnet.authoring.trust.iam import conditions, covers, like, principals, statements, texts
+from carnet_authoring.trust.iam import conditions, covers, like, principals, statements, texts
 from carnet_local.aws import MOTO_LOCK
 from carnet_local.template import REGION
 

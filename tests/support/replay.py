@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 from jwt.utils import base64url_encode
 
-from carnet.authoring.policyfile import parse_policy
-from carnet.rules.compiled import pack
+from carnet.policy.compiled import pack
+from carnet_authoring.policy_file import parse_policy
 from carnet_local.server import Response, Server
 from carnet_local.template import STACK_ROOT
 

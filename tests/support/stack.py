@@ -16,10 +16,10 @@ from moto.core.base_backend import BackendDict
 from moto.core.model_instances import reset_model_data
 from moto.kms.models import kms_backends
 
-from carnet.rules.compiled import pack
-from carnet.wire.admin import ApplyReply, ApplyRequest
-from carnet.wire.audit import AUDIT_MARK
-from carnet.wire.public import ACCESS_TOKEN_TYPE, JWT_TYPE, TOKEN_EXCHANGE
+from carnet.api.schemas.admin import ApplyReply, ApplyRequest
+from carnet.api.schemas.audit import AUDIT_MARK
+from carnet.api.schemas.public import ACCESS_TOKEN_TYPE, JWT_TYPE, TOKEN_EXCHANGE
+from carnet.policy.compiled import pack
 from carnet_cli.operator import Operator
 from carnet_local import cloudformation
 from carnet_local.aws import MOTO_LOCK
@@ -95,7 +95,7 @@ class Stack(LocalStack):
         return operator
 
     def apply(self, policy, **options):
-        from carnet.authoring.policyfile import parse_policy
+        from carnet_authoring.policy_file import parse_policy
 
         _, packed = pack(parse_policy(policy.encode(), "policy.yaml").compiled)
         return self.admin.send("policy", ApplyRequest(policy=packed, **options), ApplyReply, method="PUT")

@@ -17,9 +17,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 from jwt.utils import base64url_encode
 
-from carnet.rules.errors import Code, Refusal, Unavailable
-from carnet.rules.schema import Open
-from carnet.wire.public import AGENT_SCHEME, AllocationPage, AllocationView, AttestReply, AttestRequest
+from carnet.api.schemas.public import AGENT_SCHEME, AllocationPage, AllocationView, AttestReply, AttestRequest
+from carnet.common.errors import Code, Refusal, Unavailable
+from carnet.common.schema import Lenient
 from carnet_agent import files
 from carnet_agent.client import Broker, Call
 
@@ -57,7 +57,7 @@ class FileStore:
             files.replace(self.path, state.encode())
 
 
-class _State(Open):
+class _State(Lenient):
     format: Literal[1]
     key: dict[str, str]  # a private JWK
     attestor: str | None = None  # these three once it has attested

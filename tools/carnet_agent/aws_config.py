@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from carnet.rules.errors import Code, Refusal, quoted
+from carnet.common.errors import Code, Refusal, quoted
 from carnet_agent import files
 
 HEADING = b"# Written by carnet agent. Changes are overwritten."

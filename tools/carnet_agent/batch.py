@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from carnet.rules.errors import Code, Failure, Refusal, Unavailable
-from carnet.wire.public import BatchItem, BatchReply, BatchRequest, Signed
+from carnet.api.schemas.public import BatchItem, BatchReply, BatchRequest, Signed
+from carnet.common.errors import Code, Failure, Refusal, Unavailable
 from carnet_agent.client import Broker, failure_from
 
 ROUTE = "/v1/identities"

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from carnet.rules.errors import Failure
-from carnet.wire.public import AllocationView, BatchItem, BatchReply, BatchRequest
+from carnet.api.schemas.public import AllocationView, BatchItem, BatchReply, BatchRequest
+from carnet.common.errors import Failure
 from carnet_agent import batch
 from carnet_agent.client import Broker
 from carnet_agent.config import AgentAuth

@@ -5,7 +5,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from carnet.rules.errors import Unavailable
+from carnet.common.errors import Unavailable
 
 _PEM = serialization.Encoding.PEM
 

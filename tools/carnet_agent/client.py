@@ -9,10 +9,10 @@ from urllib.parse import quote, urlencode
 import msgspec
 import urllib3
 
-from carnet.rules.errors import Code, Failure, Refusal, Unavailable, quoted
-from carnet.rules.limits import HOUR, MIB, MINUTE
-from carnet.rules.urls import is_secure
-from carnet.wire.public import ErrorReply
+from carnet.api.schemas.public import ErrorReply
+from carnet.common.errors import Code, Failure, Refusal, Unavailable, quoted
+from carnet.common.limits import HOUR, MIB, MINUTE
+from carnet.common.urls import is_secure
 from carnet_agent.network import pool_for, trusting
 
 T = TypeVar("T")

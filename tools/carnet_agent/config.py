@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from carnet.rules.names import NAME, SEGMENT
-from carnet.rules.schema import Strict
+from carnet.common.names import NAME, SEGMENT
+from carnet.common.schema import Strict
 from carnet_agent.tokens import TokenSource
 
 ALLOCATION = "${allocation}"

@@ -10,16 +10,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from carnet.authoring.yamlfile import InvalidFile, load, loads
-from carnet.rules.durations import parse_duration
-from carnet.rules.errors import quoted
-from carnet.rules.names import NAME
-from carnet.rules.problems import DataPath, Problem, format_path, warning
-from carnet.rules.urls import is_secure
+from carnet.common.durations import parse_duration
+from carnet.common.errors import quoted
+from carnet.common.names import NAME
+from carnet.common.problems import DataPath, Problem, format_path, warning
+from carnet.common.urls import is_secure
 from carnet_agent.config import ALLOCATION, SOURCE, AgentAuth, Config, Output, is_identity
 from carnet_agent.delivery import Layout
 from carnet_agent.files import absolute
 from carnet_agent.tokens import FileToken
+from carnet_authoring.yamlfile import InvalidFile, load, loads
 
 VARIABLE = "CARNET_AGENT_CONFIG"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from carnet.rules.external_account import GOOGLE_IMPERSONATION_URL, GOOGLE_TOKEN_URL, external_account
-from carnet.wire.public import Signed
+from carnet.api.schemas.public import Signed
+from carnet.identities.gcp import GOOGLE_IMPERSONATION_URL, GOOGLE_TOKEN_URL, external_account
 from carnet_agent import svid_directory
 from carnet_agent.batch import process_credentials, wrong_type
 from carnet_agent.config import ALLOCATION, SOURCE, AgentAuth, Config, Output

@@ -8,8 +8,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from carnet.rules.errors import Code, Failure
-from carnet.wire.public import BatchItem, Signed
+from carnet.api.schemas.public import BatchItem, Signed
+from carnet.common.errors import Code, Failure
 from carnet_agent import aws_config, files, svid_directory
 from carnet_agent.config import Config, Output
 from carnet_agent.delivery import Delivery, Layout, plan

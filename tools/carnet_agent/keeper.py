@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from carnet.rules.durations import format_duration, parse_duration
-from carnet.rules.errors import Code, Failure, Refusal, Unavailable, quoted
-from carnet.rules.limits import MAX_BATCH, MINUTE
-from carnet.rules.names import SEGMENT
-from carnet.wire.public import Signed
+from carnet.api.schemas.public import Signed
+from carnet.common.durations import format_duration, parse_duration
+from carnet.common.errors import Code, Failure, Refusal, Unavailable, quoted
+from carnet.common.limits import MAX_BATCH, MINUTE
+from carnet.common.names import SEGMENT
 from carnet_agent.callers import AgentCaller, TokenCaller, peek
 from carnet_agent.client import Broker
 from carnet_agent.config import AgentAuth, Config

@@ -9,7 +9,7 @@ from urllib.request import getproxies_environment, proxy_bypass
 
 import urllib3
 
-from carnet.rules.errors import Code, Refusal
+from carnet.common.errors import Code, Refusal
 from carnet_agent.files import absolute
 
 

@@ -11,8 +11,8 @@ from signal import Signals
 from time import monotonic
 from typing import NamedTuple
 
-from carnet.rules.durations import parse_duration
-from carnet.rules.errors import Failure, Refusal, Unavailable
+from carnet.common.durations import parse_duration
+from carnet.common.errors import Failure, Refusal, Unavailable
 from carnet_agent import files, supervisor
 from carnet_agent.config import Config
 from carnet_agent.holder import Slot

@@ -3,8 +3,8 @@
 import logging
 import time
 
-from carnet.rules.durations import format_duration
-from carnet.rules.errors import Failure, Refusal, Unavailable
+from carnet.common.durations import format_duration
+from carnet.common.errors import Failure, Refusal, Unavailable
 from carnet_agent.client import Backoff
 
 log = logging.getLogger("carnet")

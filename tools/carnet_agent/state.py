@@ -10,15 +10,15 @@ from typing import Literal
 
 import msgspec
 
-from carnet.rules.errors import Code, Refusal
-from carnet.rules.schema import Open
-from carnet.wire.public import Signed
+from carnet.api.schemas.public import Signed
+from carnet.common.errors import Code, Refusal
+from carnet.common.schema import Lenient
 from carnet_agent import files
 
 log = logging.getLogger("carnet")
 
 
-class Held(Open):
+class Held(Lenient):
     """One credential."""
 
     signed: Signed
@@ -27,14 +27,14 @@ class Held(Open):
     bundle: str | None = None
 
 
-class Place(Open):
+class Place(Lenient):
     """An allocation that is placed on this agent."""
 
     source: str
     allocation: str
 
 
-class Saved(Open):
+class Saved(Lenient):
     """All that one holder has."""
 
     format: Literal[1]

@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 import msgspec
 
-from carnet.rules.errors import Code, Refusal, Unavailable
-from carnet.rules.limits import KIB, MAX_TOKEN
-from carnet.rules.schema import Open, Strict
+from carnet.common.errors import Code, Refusal, Unavailable
+from carnet.common.limits import KIB, MAX_TOKEN
+from carnet.common.schema import Lenient, Strict
 from carnet_agent.client import Http
 from carnet_agent.files import absolute
 
@@ -67,7 +67,7 @@ class GitHubToken(Strict, tag="github"):
 TokenSource = FileToken | EnvToken | GitHubToken
 
 
-class _GitHubReply(Open):
+class _GitHubReply(Lenient):
     value: str
 
 

@@ -12,10 +12,10 @@ import msgspec
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from carnet.rules.durations import parse_duration
-from carnet.rules.limits import MINUTE
-from carnet.wire.admin import StackInfo
-from carnet.wire.audit import AUDIT_MARK, AuditRecord
+from carnet.api.schemas.admin import StackInfo
+from carnet.api.schemas.audit import AUDIT_MARK, AuditRecord
+from carnet.common.durations import parse_duration
+from carnet.common.limits import MINUTE
 from carnet_cli.failures import CommandError, Misuse
 from carnet_cli.operator import Operator
 

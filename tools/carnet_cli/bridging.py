@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from carnet.rules.errors import Code, Refusal
+from carnet.common.errors import Code, Refusal
 from carnet_agent.attested import AttestedAgent, Store
 from carnet_agent.bridge.cluster import Cluster
 from carnet_agent.bridge.reporter import Chore, Reporter

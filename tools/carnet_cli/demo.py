@@ -11,8 +11,8 @@ import jwt
 import requests
 from google.auth.transport.requests import AuthorizedSession
 
-from carnet.wire.admin import Aftermath, StopRequest
-from carnet.wire.public import JWT_TYPE, TOKEN_EXCHANGE
+from carnet.api.schemas.admin import RevocationImpact, StopRequest
+from carnet.api.schemas.public import JWT_TYPE, TOKEN_EXCHANGE
 from carnet_cli.failures import CommandError
 from carnet_cli.operator import Operator
 from carnet_cli.output import say
@@ -88,7 +88,7 @@ class Demo:
     def stop(self, token_file: Path, allocation: str) -> None:
         _step("5. An operator stops the first job's allocation, whose token is still valid")
         _detail(f"carnet allocations stop west {allocation}")
-        self._operator.send("allocations/stop", StopRequest("west", allocation), Aftermath)
+        self._operator.send("allocations/stop", StopRequest("west", allocation), RevocationImpact)
         _refused(self._expect(token_file, "writer", "allocation_stopped"))
         _detail("Credentials that were already issued live until they expire.")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from carnet.rules.errors import Code, Failure
-from carnet.rules.redaction import redacted
+from carnet.common.errors import Code, Failure
+from carnet.common.redaction import redacted
 
 
 class CommandError(Exception):

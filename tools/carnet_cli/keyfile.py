@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from carnet.authoring import yamlfile
-from carnet.rules.keysets import KeySet
+from carnet.authn.key_sets import KeySet
+from carnet_authoring import yamlfile
 from carnet_cli.failures import CommandError
 
 

@@ -13,10 +13,10 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.httpsession import URLLib3Session
 from botocore.utils import get_environ_proxies
 
-from carnet.rules.compiled import unpack
-from carnet.rules.rulebook import Rulebook
-from carnet.wire.admin import PolicyReply
-from carnet.wire.public import ErrorReply
+from carnet.api.schemas.admin import PolicyReply
+from carnet.api.schemas.public import ErrorReply
+from carnet.policy.compiled import unpack
+from carnet.policy.index import PolicyIndex
 from carnet_cli.failures import CommandError
 from carnet_cli.options import broker_url
 
@@ -58,10 +58,10 @@ class Operator:
             if not (cursor := page.next):
                 return
 
-    def rulebook(self, version: str | None = None) -> Rulebook:
+    def rulebook(self, version: str | None = None) -> PolicyIndex:
         """The policy in force, or an earlier version."""
         reply = self.get("policy", PolicyReply, version=version)
-        return Rulebook(unpack(reply.policy), reply.version)
+        return PolicyIndex(unpack(reply.policy), reply.version)
 
     def _call(self, method: str, path: str, body: bytes, reply: type[T]) -> T:
         url = f"{self.url}/v1/admin/{path}"

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from carnet.rules.limits import MAX_TOKEN
-from carnet.rules.urls import is_secure
+from carnet.common.limits import MAX_TOKEN
+from carnet.common.urls import is_secure
 from carnet_cli.failures import Misuse
 
 Url = Annotated[str, typer.Option(envvar="CARNET_URL", help="The broker's URL.", show_default=False)]

@@ -3,9 +3,9 @@
 import json
 from collections import defaultdict
 
-from carnet.authoring.access import Access
-from carnet.authoring.policydiff import Difference
-from carnet.wire.admin import ApplyReply
+from carnet.api.schemas.admin import ApplyReply
+from carnet_authoring.access import Access
+from carnet_authoring.policy_diff import Difference
 from carnet_cli.output import print_json, say
 
 _LONGEST_VALUE = 100

@@ -23,15 +23,15 @@ import botocore.session
 
 # Importing these reads no setting and makes no client, so every instance still starts cold.
 PRELOADED = (
-    "carnet.usecases.admin.policy",
-    "carnet.usecases.admin.revocation",
-    "carnet.usecases.attestation",
-    "carnet.usecases.exchange",
-    "carnet.usecases.reporting",
-    "carnet.usecases.rotation",
-    "carnet.web.api",
-    "carnet.web.key_routes",
-    "carnet.wire.admin",
+    "carnet.policy.service",
+    "carnet.revocation.service",
+    "carnet.agents.attestation",
+    "carnet.issuing.exchange",
+    "carnet.agents.reporting",
+    "carnet.keys.rotation",
+    "carnet.api.router",
+    "carnet.keys.admin",
+    "carnet.api.schemas.admin",
 )
 
 

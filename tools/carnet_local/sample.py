@@ -8,7 +8,7 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
-from carnet.rules.limits import DAY
+from carnet.common.limits import DAY
 
 ISSUER = "https://nomad.fern.example"
 ROLE = "arn:aws:iam::111122223333:role/settle-writer"

@@ -13,8 +13,8 @@ from typing import Any, Self
 import boto3
 from botocore.config import Config
 
-from carnet.rules.compiled import unpack
-from carnet.rules.limits import HOUR, MINUTE
+from carnet.common.limits import HOUR, MINUTE
+from carnet.policy.compiled import unpack
 from carnet_local import cloudformation
 from carnet_local.aws import LocalAws
 from carnet_local.clouds import StandIns

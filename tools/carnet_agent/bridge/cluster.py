@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from carnet.rules.errors import Unavailable
-from carnet.wire.public import AllocationView
+from carnet.api.schemas.public import AllocationView
+from carnet.common.errors import Unavailable
 
 
 class ClusterError(Unavailable):

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from carnet.rules.errors import Failure, Refusal, Unavailable
-from carnet.rules.keysets import KeySet
-from carnet.rules.limits import MAX_BATCH, MINUTE
-from carnet.wire.public import AllocationReport, KeysReply, Report, ReportReply
+from carnet.api.schemas.public import AllocationReport, KeysReply, Report, ReportReply
+from carnet.authn.key_sets import KeySet
+from carnet.common.errors import Failure, Refusal, Unavailable
+from carnet.common.limits import MAX_BATCH, MINUTE
 from carnet_agent.attested import AttestedAgent
 from carnet_agent.bridge.cluster import Cluster
 from carnet_agent.client import Backoff

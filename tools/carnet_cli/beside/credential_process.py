@@ -2,8 +2,8 @@
 
 import time
 
-from carnet.rules.errors import Failure, Unavailable
-from carnet.wire.public import BatchItem
+from carnet.api.schemas.public import BatchItem
+from carnet.common.errors import Failure, Unavailable
 from carnet_agent.batch import ask_with_token, process_credentials
 from carnet_agent.client import Backoff, Broker
 from carnet_cli.beside.options import add_token_options, parser_for, require_token_and_url

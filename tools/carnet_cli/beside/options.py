@@ -3,7 +3,7 @@
 import os
 from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 
-from carnet.rules.durations import parse_duration
+from carnet.common.durations import parse_duration
 from carnet_agent.tokens import EnvToken, FileToken, GitHubToken
 from carnet_cli.beside import SUMMARIES
 from carnet_cli.failures import Misuse

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from carnet.rules.durations import format_duration, parse_duration
-from carnet.rules.limits import JOIN_TOKEN_LIFE
-from carnet.wire.admin import AgentPage, AgentRemoved, AgentRequest, JoinTokenReply, JoinTokenRequest
+from carnet.api.schemas.admin import AgentPage, AgentRemoved, AgentRequest, JoinTokenReply, JoinTokenRequest
+from carnet.common.durations import format_duration, parse_duration
+from carnet.common.limits import JOIN_TOKEN_LIFE
 from carnet_cli.failures import Misuse
 from carnet_cli.operator import Operator
 from carnet_cli.options import Json, Url, Yes

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from carnet.wire.admin import Aftermath, RegisterRequest, StopRequest
-from carnet.wire.public import AllocationPage, AllocationView
-from carnet_cli.aftermath import print_aftermath
+from carnet.api.schemas.admin import RegisterRequest, RevocationImpact, StopRequest
+from carnet.api.schemas.public import AllocationPage, AllocationView
+from carnet_cli.impact import print_impact
 from carnet_cli.operator import Operator
 from carnet_cli.options import Json, Url, Yes, name_value_pairs
 from carnet_cli.output import confirm, print_json, print_table, progress, say, timestamp, warn
@@ -65,11 +65,11 @@ def stop(
 ) -> None:
     """Refuse an allocation from its next request on, for good."""
     confirm(f"Stop {allocation} of {source}? This cannot be undone.", yes=yes)
-    aftermath = Operator(url).send("allocations/stop", StopRequest(source, allocation), Aftermath)
+    aftermath = Operator(url).send("allocations/stop", StopRequest(source, allocation), RevocationImpact)
     if not aftermath.known:
         warn("Carnet had not seen this allocation. The stop holds all the same; check that the id is whole.")
     if as_json:
         print_json(aftermath)
         return
     say(f"Stopped {allocation} of {source}. Its next request will be refused.")
-    print_aftermath(aftermath)
+    print_impact(aftermath)

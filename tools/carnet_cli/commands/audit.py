@@ -8,8 +8,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from carnet.rules.globs import glob_matches
-from carnet.wire.audit import AuditRecord
+from carnet.api.schemas.audit import AuditRecord
+from carnet.common.globs import glob_matches
 from carnet_cli.auditlog import AuditLog, moment
 from carnet_cli.failures import Misuse
 from carnet_cli.operator import Operator

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from carnet.rules.blocks import Block
-from carnet.rules.errors import Refusal
-from carnet.rules.jws import Unverified
-from carnet.rules.sources import allocation_of, attributes_of
-from carnet.rules.tokens import select_source
-from carnet.wire.admin import Aftermath, BlockList, BlockRequest, UnblockReply, UnblockRequest
-from carnet_cli.aftermath import print_aftermath
+from carnet.api.schemas.admin import BlockList, BlockRequest, RevocationImpact, UnblockReply, UnblockRequest
+from carnet.authn.jws import UnverifiedToken
+from carnet.authn.tokens import select_source
+from carnet.common.errors import Refusal
+from carnet.revocation.blocks import Block
+from carnet.sources.base import allocation_of, attributes_of
 from carnet_cli.failures import CommandError, Misuse
+from carnet_cli.impact import print_impact
 from carnet_cli.operator import Operator
 from carnet_cli.options import Json, Url, Yes, read_token
 from carnet_cli.output import confirm, print_json, print_table, say, timestamp, warn
@@ -49,20 +49,20 @@ def block(
 ) -> None:
     """Refuse a workload, identity, source, key, allocation or token, until it is unblocked."""
     operator = Operator(url)
-    token = Unverified.parse(read_token(token_file)) if token_file else None
+    token = UnverifiedToken.parse(read_token(token_file)) if token_file else None
     covered = _chosen(
         operator, workload, identity, source, kid, allocation, token.hash if token else token_hash
     )
     confirm(f"Block {_describe(covered)}?", yes=yes)
     request = BlockRequest(covered, reason, _allocation_of(operator, token) if token else None)
-    aftermath = operator.send("block", request, Aftermath)
+    aftermath = operator.send("block", request, RevocationImpact)
     if not aftermath.known:
         warn("Carnet knows nothing by that name. The block holds all the same; check the spelling.")
     if as_json:
         print_json(aftermath)
         return
     say(f"Blocked {_describe(covered)}. Its next request will be refused.")
-    print_aftermath(aftermath)
+    print_impact(aftermath)
 
 
 @app.command(epilog="Example: carnet unblock --identity payments/settle/writer")
@@ -78,7 +78,7 @@ def unblock(
 ) -> None:
     """Lift a block."""
     operator = Operator(url)
-    token_hash = Unverified.parse(read_token(token_file)).hash if token_file else token_hash
+    token_hash = UnverifiedToken.parse(read_token(token_file)).hash if token_file else token_hash
     covered = _chosen(operator, workload, identity, source, kid, allocation, token_hash)
     if operator.send("unblock", UnblockRequest(covered), UnblockReply).was_blocked:
         say(f"Unblocked {_describe(covered)}.")
@@ -137,7 +137,7 @@ def _in_full(operator: Operator, identity: str) -> str:
     return found[0]
 
 
-def _allocation_of(operator: Operator, token: Unverified) -> Block | None:
+def _allocation_of(operator: Operator, token: UnverifiedToken) -> Block | None:
     """Only narrows the advice, so the token need not be verified, nor even be a source's."""
     with suppress(Refusal):
         name, source = select_source(operator.rulebook().policy, token, None)

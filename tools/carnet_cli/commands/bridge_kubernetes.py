@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from carnet.rules.names import DNS_LABEL, DNS_NAME
+from carnet.common.names import DNS_LABEL, DNS_NAME
 from carnet_agent.attested import FileStore
 from carnet_agent.bridge.kubernetes.accounts import AccountKeeper
 from carnet_agent.bridge.kubernetes.accounts_config import load_accounts_config

@@ -9,13 +9,13 @@ from typing import Annotated, TypeVar, get_args
 
 import typer
 
-from carnet.authoring.policyfile import load_policy
-from carnet.rules.compiled import unpack
-from carnet.rules.errors import Code
-from carnet.rules.jws import Unverified
-from carnet.rules.policy import AwsIdentity, Policy
-from carnet.wire.admin import PolicyReply, SourceList, StackInfo
-from carnet.wire.keys import KeyList
+from carnet.api.schemas.admin import PolicyReply, SourceList, StackInfo
+from carnet.api.schemas.keys import KeyList
+from carnet.authn.jws import UnverifiedToken
+from carnet.common.errors import Code
+from carnet.policy.compiled import unpack
+from carnet.policy.model import AwsIdentity, Policy
+from carnet_authoring.policy_file import load_policy
 from carnet_cli.commands.trust import Values, chosen
 from carnet_cli.doctor.exchange import check_exchange, unreadable_trust
 from carnet_cli.doctor.findings import PATIENCE, Check, Finding, Status
@@ -68,7 +68,7 @@ def doctor(
         raise Misuse("--token-file and --identity go together")
     token = read_token(token_file) if token_file else ""
     if token_file:
-        Unverified.parse(token)  # a file of something else must not be sent anywhere
+        UnverifiedToken.parse(token)  # a file of something else must not be sent anywhere
     visit = _Visit(Operator(url), load_policy(policy).policy if policy else None)
     with progress("Checking each hop"):
         findings = list(visit.broker())

@@ -9,18 +9,18 @@ from typing import Annotated
 import msgspec
 import typer
 
-from carnet.adapters.key_fetch import fetch_keys
-from carnet.authoring.explain.explanation import NO_RULE, Explanation
-from carnet.authoring.explain.from_record import explain_record
-from carnet.authoring.explain.from_token import explain_token
-from carnet.authoring.policyfile import load_policy
-from carnet.rules.checks.expectations import show_value
-from carnet.rules.decide import Form
-from carnet.rules.errors import Unavailable
-from carnet.rules.keysets import KeySet
-from carnet.rules.policy import InlineKeys, PushedKeys, TokenSource
-from carnet.rules.redaction import holds_token
-from carnet.rules.rulebook import Rulebook
+from carnet.authn.key_fetch import fetch_keys
+from carnet.authn.key_sets import KeySet
+from carnet.common.errors import Unavailable
+from carnet.common.redaction import holds_token
+from carnet.policy.checks.policy_tests import show_value
+from carnet.policy.decide import OutputFormat
+from carnet.policy.index import PolicyIndex
+from carnet.policy.model import InlineKeys, PushedKeys, TokenSource
+from carnet_authoring.explain.explanation import NO_RULE, Explanation
+from carnet_authoring.explain.from_record import explain_record
+from carnet_authoring.explain.from_token import explain_token
+from carnet_authoring.policy_file import load_policy
 from carnet_cli.auditlog import AuditLog, moment
 from carnet_cli.failures import CommandError, Misuse
 from carnet_cli.keyfile import read_key_set
@@ -77,7 +77,7 @@ def explain(
             book = load_policy(policy, run_tests=False).rulebook
         else:
             book = _operator(url, "give --policy FILE, or use the policy in force").rulebook()
-        asked, issuer = Form[form.name] if form else Form.ANY, url and url.strip().rstrip("/")
+        asked, issuer = OutputFormat[form.name] if form else OutputFormat.ANY, url and url.strip().rstrip("/")
         found = [explain_token(book, read_token(token_file), identity, asked, keys_of, issuer, time.time())]
     else:
         raise Misuse(
@@ -115,7 +115,7 @@ def _of_request(operator: Operator, request_id: str, since: str) -> list[Explana
     """One for each item of a batch."""
 
     @cache
-    def rulebook(version: str) -> Rulebook | None:
+    def rulebook(version: str) -> PolicyIndex | None:
         try:
             return operator.rulebook(version)
         except BrokerError:

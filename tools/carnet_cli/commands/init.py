@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from carnet.authoring.policyfile import parse_policy
-from carnet.authoring.starter import AWS_IDENTITY, EXAMPLE_DOMAIN, JWT_IDENTITY, starter_policy
-from carnet.authoring.yamlfile import InvalidFile
-from carnet.rules.jws import Unverified
+from carnet.authn.jws import UnverifiedToken
+from carnet_authoring.policy_file import parse_policy
+from carnet_authoring.starter import AWS_IDENTITY, EXAMPLE_DOMAIN, JWT_IDENTITY, starter_policy
+from carnet_authoring.yamlfile import InvalidFile
 from carnet_cli.failures import CommandError
 from carnet_cli.keyfile import read_key_set
 from carnet_cli.options import read_token
@@ -32,7 +32,7 @@ def init(
 
     Example: carnet init --token-file token.jwt --trust-domain fern.example
     """
-    token = Unverified.parse(read_token(token_file))
+    token = UnverifiedToken.parse(read_token(token_file))
     keys = read_key_set(jwks) if jwks else None
     if keys:
         token.signed_by(keys)

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from carnet.rules.durations import format_duration
-from carnet.rules.keyring.ring import Kind
-from carnet.rules.limits import DAY
-from carnet.wire.keys import KeyList, KeyView, RevokeRequest, RotateRequest
+from carnet.api.schemas.keys import KeyList, KeyView, RevokeRequest, RotateRequest
+from carnet.common.durations import format_duration
+from carnet.common.limits import DAY
+from carnet.keys.keyring import Kind
 from carnet_cli.operator import Operator
 from carnet_cli.options import Json, Url, Yes
 from carnet_cli.output import confirm, print_json, print_table, progress, say, timestamp, warn

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from carnet.authoring.policyfile import load_policy
-from carnet.rules.compiled import pack
-from carnet.rules.policy import CompiledPolicy
-from carnet.wire.admin import ApplyReply, ApplyRequest
+from carnet.api.schemas.admin import ApplyReply, ApplyRequest
+from carnet.policy.compiled import pack
+from carnet.policy.model import CompiledPolicy
 from carnet_agent import files
+from carnet_authoring.policy_file import load_policy
 from carnet_cli.failures import CommandError, Misuse
 from carnet_cli.operator import Operator
 from carnet_cli.output import progress, say, warn

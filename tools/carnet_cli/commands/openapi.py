@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from carnet.authoring.openapi import EXAMPLE_URL, openapi
+from carnet_authoring.openapi import EXAMPLE_URL, openapi
 from carnet_cli.output import print_json
 
 app = typer.Typer()

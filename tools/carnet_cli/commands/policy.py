@@ -8,17 +8,17 @@ from typing import Annotated
 import msgspec
 import typer
 
-from carnet.authoring.access import who_can
-from carnet.authoring.policydiff import Difference, compare
-from carnet.authoring.policyfile import PolicyFile, load_policy
-from carnet.authoring.policyschema import policy_schema
-from carnet.authoring.yamlfile import InvalidFile
-from carnet.rules.checks.expectations import run_expectations
-from carnet.rules.compiled import pack
-from carnet.rules.errors import Code
-from carnet.rules.limits import MAX_POLICY_UPLOAD, MIB
-from carnet.rules.rulebook import Rulebook
-from carnet.wire.admin import ApplyReply, ApplyRequest, PolicyReply, RollbackRequest
+from carnet.api.schemas.admin import ApplyReply, ApplyRequest, PolicyReply, RollbackRequest
+from carnet.common.errors import Code
+from carnet.common.limits import MAX_POLICY_UPLOAD, MIB
+from carnet.policy.checks.policy_tests import run_policy_tests
+from carnet.policy.compiled import pack
+from carnet.policy.index import PolicyIndex
+from carnet_authoring.access import who_can
+from carnet_authoring.policy_diff import Difference, compare
+from carnet_authoring.policy_file import PolicyFile, load_policy
+from carnet_authoring.policy_schema import policy_schema
+from carnet_authoring.yamlfile import InvalidFile
 from carnet_cli.failures import CommandError, Misuse
 from carnet_cli.operator import BrokerError, Operator
 from carnet_cli.options import Json, OptionalUrl, Url, Yes
@@ -89,7 +89,7 @@ def run_tests(file: File, as_json: Json = False) -> None:
     """
     loaded = _load(file, run_tests=False)
     results = []
-    for at, outcome in enumerate(run_expectations(loaded.policy)):
+    for at, outcome in enumerate(run_policy_tests(loaded.policy)):
         test, line = loaded.policy.tests[at], loaded.document.line(("tests", at))
         note = outcome.problem.message if outcome.problem else None
         asked = {"line": line, "source": test.source, "identity": test.identity, "expect": test.expect}
@@ -161,7 +161,7 @@ def diff(
     """
     new = _load(file).rulebook
     if against:
-        old: Rulebook | None = _load(against, quiet=True, run_tests=False).rulebook
+        old: PolicyIndex | None = _load(against, quiet=True, run_tests=False).rulebook
     else:
         old = _in_force(_operator(url, "--against FILE"))
     difference = compare(old, new)
@@ -262,7 +262,7 @@ def _operator(url: str | None, alternative: str) -> Operator:
     return Operator(url)
 
 
-def _in_force(operator: Operator) -> Rulebook | None:
+def _in_force(operator: Operator) -> PolicyIndex | None:
     try:
         return operator.rulebook()
     except BrokerError as error:

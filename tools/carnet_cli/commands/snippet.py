@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from carnet.authoring.policyfile import load_policy
-from carnet.authoring.snippets.host import DEFAULT_TOKEN_FILE, agent_config, host_script
-from carnet.authoring.snippets.kubernetes import kubernetes_pod
-from carnet.authoring.snippets.need import Task, find_need, plain_url
-from carnet.authoring.snippets.nomad import nomad_job
-from carnet.authoring.snippets.pipelines import github_workflow, gitlab_job
-from carnet.rules.errors import Refusal
-from carnet.rules.policy import Policy, SchedulerSource
+from carnet.common.errors import Refusal
+from carnet.policy.model import Policy, SchedulerSource
+from carnet_authoring.policy_file import load_policy
+from carnet_authoring.snippets.context import Task, find_context, plain_url
+from carnet_authoring.snippets.host import DEFAULT_TOKEN_FILE, agent_config, host_script
+from carnet_authoring.snippets.kubernetes import kubernetes_pod
+from carnet_authoring.snippets.nomad import nomad_job
+from carnet_authoring.snippets.pipelines import github_workflow, gitlab_job
 from carnet_cli.failures import Misuse
 from carnet_cli.options import Json, Url, broker_url
 from carnet_cli.output import print_json
@@ -65,7 +65,7 @@ def snippet(
     url = broker_url("--url", url)
     loaded = load_policy(policy).policy
     try:
-        need = find_need(loaded, identity, None if platform is Platform.HOST else platform, source)
+        need = find_context(loaded, identity, None if platform is Platform.HOST else platform, source)
         write = WRITERS[platform]
         if isinstance(need.source, SchedulerSource):
             write, attestor = agent_config, _attestor(loaded, attestor)

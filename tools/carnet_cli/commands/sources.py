@@ -4,8 +4,8 @@ import time
 
 import typer
 
-from carnet.rules.durations import format_duration
-from carnet.wire.admin import SourceList
+from carnet.api.schemas.admin import SourceList
+from carnet.common.durations import format_duration
 from carnet_cli.operator import Operator
 from carnet_cli.options import Json, Url
 from carnet_cli.output import print_json, print_table

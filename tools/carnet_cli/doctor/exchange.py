@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from carnet.authoring.trust.advice import advice_for
-from carnet.rules.errors import Code, Failure
-from carnet.rules.policy import AwsIdentity, AzureIdentity, GcpIdentity, Identity, Policy
-from carnet.wire.public import BatchItem, BatchReply, BatchRequest
+from carnet.api.schemas.public import BatchItem, BatchReply, BatchRequest
+from carnet.common.errors import Code, Failure
+from carnet.policy.model import AwsIdentity, AzureIdentity, GcpIdentity, Identity, Policy
 from carnet_agent.client import Broker
+from carnet_authoring.trust.advice import advice_for
 from carnet_cli.doctor.findings import Check, Finding
 
 

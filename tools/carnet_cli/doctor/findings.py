@@ -7,7 +7,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from msgspec import Struct
 
-from carnet.adapters.aws import error_code
+from carnet.runtime.aws import error_code
 
 Status = Literal["ok", "warning", "unchecked", "failed"]
 

@@ -7,13 +7,13 @@ import msgspec
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 from jwt import get_algorithm_by_name
 
-from carnet.authoring.trust import iam
-from carnet.rules.durations import format_duration
-from carnet.rules.errors import quoted
-from carnet.rules.keyring.documents import JWKS, SPIFFE_BUNDLE, WHERE_VERIFIERS_LOOK, path_of
-from carnet.rules.keyring.key_policy import key_policy, normalized
-from carnet.wire.admin import StackInfo
-from carnet.wire.keys import KeyList, KeyView
+from carnet.api.schemas.admin import StackInfo
+from carnet.api.schemas.keys import KeyList, KeyView
+from carnet.common.durations import format_duration
+from carnet.common.errors import quoted
+from carnet.keys.documents import JWKS, SPIFFE_BUNDLE, WHERE_VERIFIERS_LOOK, path_of
+from carnet.keys.key_policy import key_policy, normalized
+from carnet_authoring.trust import iam
 from carnet_cli.doctor.findings import Check, Finding
 from carnet_cli.doctor.public import REACH, REPAIR, PublicSide, Unreadable
 

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 import msgspec
 import urllib3
 
-from carnet.authoring.trust.discovery import FETCH_TIMEOUT, MAX_KEYS, flaws_in_document, usable_by_clouds
-from carnet.rules.durations import format_duration
-from carnet.rules.limits import CLOCK_SKEW, MAX_KEY_SET
-from carnet.rules.urls import DISCOVERY_PATH, is_loopback
+from carnet.common.durations import format_duration
+from carnet.common.limits import CLOCK_SKEW, MAX_KEY_SET
+from carnet.common.urls import DISCOVERY_PATH, is_loopback
 from carnet_agent.network import pool_for, trusting
+from carnet_authoring.trust.discovery import FETCH_TIMEOUT, MAX_KEYS, flaws_in_document, usable_by_clouds
 from carnet_cli.doctor.findings import Check, Finding
 
 T = TypeVar("T")

@@ -8,9 +8,13 @@ from typing import Any
 
 import boto3
 
-from carnet.adapters.aws import error_code
-from carnet.authoring.trust import iam
-from carnet.authoring.trust.aws import (
+from carnet.common.durations import format_duration
+from carnet.common.limits import HOUR
+from carnet.common.templates import placeholders
+from carnet.policy.model import AwsIdentity
+from carnet.runtime.aws import error_code
+from carnet_authoring.trust import iam
+from carnet_authoring.trust.aws import (
     ASSUME,
     AUDIENCE,
     AUTHORIZED_BY_IDP,
@@ -20,11 +24,7 @@ from carnet.authoring.trust.aws import (
     provider_arn,
     provider_name,
 )
-from carnet.authoring.trust.targets import Selection, Target
-from carnet.rules.durations import format_duration
-from carnet.rules.limits import HOUR
-from carnet.rules.policy import AwsIdentity
-from carnet.rules.templates import placeholders
+from carnet_authoring.trust.targets import Selection, Target
 from carnet_cli.doctor.findings import AWS_ERRORS, PATIENCE, Check, Finding
 from carnet_cli.failures import Misuse
 

@@ -1,12 +1,12 @@
 """Each source's keys, as the broker holds them and as the source serves them, and its bridge."""
 
-from carnet.adapters.key_fetch import fetch_keys
-from carnet.rules.durations import format_duration
-from carnet.rules.errors import Unavailable
-from carnet.rules.keysets import KeySet
-from carnet.rules.limits import MINUTE, SOURCE_KEYS_FRESH
-from carnet.rules.policy import InlineKeys, PushedKeys, Source, TokenSource
-from carnet.wire.admin import SourceView
+from carnet.api.schemas.admin import SourceView
+from carnet.authn.key_fetch import fetch_keys
+from carnet.authn.key_sets import KeySet
+from carnet.common.durations import format_duration
+from carnet.common.errors import Unavailable
+from carnet.common.limits import MINUTE, SOURCE_KEYS_FRESH
+from carnet.policy.model import InlineKeys, PushedKeys, Source, TokenSource
 from carnet_cli.doctor.findings import Check, Finding
 
 FETCH_TIMEOUT = 8

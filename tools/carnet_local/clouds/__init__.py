@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 from wsgiref.types import WSGIApplication
 
-from carnet.rules.policy import Policy
+from carnet.policy.model import Policy
 from carnet_local.clouds.aws import Aws
 from carnet_local.clouds.entra import Entra
 from carnet_local.clouds.google import Google

@@ -18,8 +18,10 @@ from moto.sts.models import sts_backends
 from msgspec import Meta, Struct, field
 from werkzeug import Request, Response
 
-from carnet.authoring.trust import iam
-from carnet.authoring.trust.aws import (
+from carnet.common.limits import HOUR, MINUTE
+from carnet.policy.model import AwsIdentity
+from carnet_authoring.trust import iam
+from carnet_authoring.trust.aws import (
     AUTHORIZED_BY_IDP,
     Provider,
     Role,
@@ -29,9 +31,7 @@ from carnet.authoring.trust.aws import (
     provider_arn,
     provider_name,
 )
-from carnet.authoring.trust.targets import Target
-from carnet.rules.limits import HOUR, MINUTE
-from carnet.rules.policy import AwsIdentity
+from carnet_authoring.trust.targets import Target
 from carnet_local.clouds.standin import Fault, Rejected, StandIn
 from carnet_local.clouds.verifier import BadToken, Flaw, Verified, Verifier
 

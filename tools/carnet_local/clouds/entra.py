@@ -9,10 +9,10 @@ from uuid import uuid4
 from werkzeug import Request, Response
 from werkzeug.exceptions import NotFound
 
-from carnet.authoring.trust.azure import MAX_CREDENTIALS, Application, azure_trust
-from carnet.authoring.trust.targets import Target
-from carnet.rules.limits import HOUR, MINUTE
-from carnet.rules.policy import AzureIdentity
+from carnet.common.limits import HOUR, MINUTE
+from carnet.policy.model import AzureIdentity
+from carnet_authoring.trust.azure import MAX_CREDENTIALS, Application, azure_trust
+from carnet_authoring.trust.targets import Target
 from carnet_local.clouds.standin import Fault, Rejected, StandIn, json_reply
 from carnet_local.clouds.verifier import BadToken, Flaw, Verified, Verifier
 

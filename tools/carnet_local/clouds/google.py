@@ -10,7 +10,9 @@ from typing import Any
 from werkzeug import Request, Response
 from werkzeug.routing import Map, Rule
 
-from carnet.authoring.trust.gcp import (
+from carnet.common.limits import DAY, HOUR
+from carnet.policy.model import GcpIdentity
+from carnet_authoring.trust.gcp import (
     IMPERSONATOR,
     SUBJECT_IN,
     SUBJECT_STARTS,
@@ -19,9 +21,7 @@ from carnet.authoring.trust.gcp import (
     gcp_trust,
     principal,
 )
-from carnet.authoring.trust.targets import Target
-from carnet.rules.limits import DAY, HOUR
-from carnet.rules.policy import GcpIdentity
+from carnet_authoring.trust.targets import Target
 from carnet_local.clouds.standin import Fault, Rejected, StandIn, json_reply
 from carnet_local.clouds.storage import Storage
 from carnet_local.clouds.verifier import BadToken, Verified, Verifier

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 from werkzeug import Request, Response
 from werkzeug.exceptions import HTTPException
 
-from carnet.authoring.trust.targets import Cloud, Declared, Selection, Target, select
-from carnet.rules.errors import Refusal
-from carnet.rules.policy import GcpIdentity, Policy
+from carnet.common.errors import Refusal
+from carnet.policy.model import GcpIdentity, Policy
+from carnet_authoring.trust.targets import Cloud, Declared, Selection, Target, select
 from carnet_local.clouds.verifier import Verifier
 
 LONGEST_HANG = 60

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import jwt
 import msgspec
 
-from carnet.adapters import http
-from carnet.authoring.trust.discovery import FETCH_TIMEOUT, flaws_in_document, usable_by_clouds
-from carnet.rules.errors import Unavailable
-from carnet.rules.limits import MINUTE
-from carnet.rules.urls import DISCOVERY_PATH
+from carnet.common.errors import Unavailable
+from carnet.common.limits import MINUTE
+from carnet.common.urls import DISCOVERY_PATH
+from carnet.runtime import http
+from carnet_authoring.trust.discovery import FETCH_TIMEOUT, flaws_in_document, usable_by_clouds
 
 KEYS_CACHED = 5 * MINUTE
 

@@ -3,8 +3,8 @@
 import logging
 import time
 
-from carnet.rules.admission.objects import Controller, Named, PodOutline
-from carnet.rules.durations import parse_duration
+from carnet.admission.objects import Controller, Named, PodOutline
+from carnet.common.durations import parse_duration
 from carnet_agent.bridge.kubernetes.accounts_config import AccountsConfig
 from carnet_agent.bridge.kubernetes.accounts_plan import (
     ACCOUNTS,

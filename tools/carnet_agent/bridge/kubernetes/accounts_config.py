@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from carnet.authoring import yamlfile
-from carnet.rules.durations import parse_duration
-from carnet.rules.errors import quoted
-from carnet.rules.names import DNS_LABEL
-from carnet.rules.problems import suggestion
-from carnet.rules.schema import Strict
+from carnet.common.durations import parse_duration
+from carnet.common.errors import quoted
+from carnet.common.names import DNS_LABEL
+from carnet.common.problems import suggestion
+from carnet.common.schema import Strict
+from carnet_authoring import yamlfile
 
 
 class Binding(Strict):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from carnet.rules.admission.accounts import account_name, app_of
-from carnet.rules.admission.objects import Controller, Metadata, Named, PodOutline
+from carnet.admission.accounts import account_name, app_of
+from carnet.admission.objects import Controller, Metadata, Named, PodOutline
 from carnet_agent.bridge.kubernetes.accounts_config import AccountsConfig
 
 ACCOUNTS = "/api/v1/namespaces/{}/serviceaccounts"

@@ -10,9 +10,9 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import urllib3
 
-from carnet.rules.admission.objects import Kube
-from carnet.rules.errors import Code, Refusal, quoted
-from carnet.rules.limits import KIB
+from carnet.admission.objects import Kube
+from carnet.common.errors import Code, Refusal, quoted
+from carnet.common.limits import KIB
 from carnet_agent.bridge.cluster import ClusterError
 from carnet_agent.network import trusting
 

@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 from msgspec import Raw
 
-from carnet.rules.admission.objects import Kube
-from carnet.wire.public import AllocationView
+from carnet.admission.objects import Kube
+from carnet.api.schemas.public import AllocationView
 from carnet_agent.bridge.cluster import Census
 from carnet_agent.bridge.kubernetes.api import Api, Page
 

@@ -2,8 +2,8 @@
 
 import base64
 
-from carnet.rules.admission.objects import Kube, Metadata
-from carnet.rules.errors import Unavailable
+from carnet.admission.objects import Kube, Metadata
+from carnet.common.errors import Unavailable
 from carnet_agent.bridge.cluster import ClusterError
 from carnet_agent.bridge.kubernetes.api import Api, Rejected
 

@@ -14,10 +14,10 @@ import msgspec
 import urllib3
 from urllib3.connection import HTTPConnection
 
-from carnet.adapters.http import private_ca_context
-from carnet.rules.errors import Code, Refusal, quoted
-from carnet.rules.limits import MIB
-from carnet.rules.urls import is_secure
+from carnet.common.errors import Code, Refusal, quoted
+from carnet.common.limits import MIB
+from carnet.common.urls import is_secure
+from carnet.runtime.http import private_ca_context
 from carnet_agent.bridge.cluster import ClusterError
 from carnet_agent.network import pool_for, trusting
 

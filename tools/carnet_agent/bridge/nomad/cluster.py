@@ -8,9 +8,9 @@ from http import HTTPStatus
 
 import urllib3
 
-from carnet.rules.errors import quoted
-from carnet.rules.schema import Open
-from carnet.wire.public import AllocationView
+from carnet.api.schemas.public import AllocationView
+from carnet.common.errors import quoted
+from carnet.common.schema import Lenient
 from carnet_agent.bridge.cluster import Census, ClusterError
 from carnet_agent.bridge.nomad.api import MAX_REPLY, NomadApi, NomadRefused, decode, network_faults
 
@@ -19,11 +19,11 @@ NAMESPACES_EVERY = 2  # seconds
 log = logging.getLogger("carnet")
 
 
-class Task(Open):
+class Task(Lenient):
     State: str
 
 
-class Allocation(Open):
+class Allocation(Lenient):
     ID: str
     ClientStatus: str
     TaskStates: dict[str, Task] | None = None
@@ -36,19 +36,19 @@ class Allocation(Open):
         return self.ClientStatus in ("complete", "lost")
 
 
-class _Payload(Open):
+class _Payload(Lenient):
     Allocation: Allocation
 
 
-class _Event(Open):
+class _Event(Lenient):
     Payload: _Payload
 
 
-class _Events(Open):
+class _Events(Lenient):
     Events: list[_Event] = []
 
 
-class _Namespace(Open):
+class _Namespace(Lenient):
     Name: str
 
 

@@ -3,14 +3,14 @@
 from http import HTTPStatus
 from urllib.parse import quote
 
-from carnet.rules.errors import Code, Refusal
-from carnet.rules.schema import Open
+from carnet.common.errors import Code, Refusal
+from carnet.common.schema import Lenient
 from carnet_agent.bridge.nomad.api import NomadApi, NomadRefused
 
 ITEM = "carnet_agent"
 
 
-class _Variable(Open):
+class _Variable(Lenient):
     Items: dict[str, str]
 
 

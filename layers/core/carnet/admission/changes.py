@@ -1,0 +1,33 @@
+"""What admission decides about one object: a JSON patch with warnings, or a denial."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from carnet.common.errors import Code, Refusal
+
+
+class Denial(Refusal):
+    """Told to whoever made the object, inside a 200. Any other failure is an HTTP error."""
+
+    def __init__(self, message: str, code: Code = Code.INVALID_REQUEST) -> None:
+        super().__init__(code, message)
+
+
+@dataclass
+class Changes:
+    patch: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, path: str, value: object) -> None:
+        """RFC 6902's `add`: it sets a member of an object, and inserts into a list."""
+        self.patch.append({"op": "add", "path": path, "value": value})
+
+    def extend(
+        self, path: str, existing: Sequence[object] | None, items: Sequence[object], *, first: bool = False
+    ) -> None:
+        if existing:
+            for position, item in enumerate(items):
+                self.add(f"{path}/{position if first else '-'}", item)
+        elif items:
+            self.add(path, items)

@@ -1,0 +1,128 @@
+"""The parts of Kubernetes objects that we read. An absent list is None, since a patch must create it."""
+
+from typing import Any, Literal
+
+from msgspec import Raw, field
+
+from carnet.common.schema import Lenient
+
+
+class Kube(Lenient, rename="camel"):
+    pass
+
+
+class Metadata(Kube):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class Named(Kube):
+    """Any object, read no further than its metadata."""
+
+    metadata: Metadata = Metadata()
+
+
+class Variable(Kube):
+    name: str
+    value: str | None = None
+
+
+class Mount(Kube):
+    name: str
+    mount_path: str
+
+
+class Container(Kube):
+    name: str
+    env: list[Variable] | None = None
+    env_from: list[Any] | None = None
+    volume_mounts: list[Mount] | None = None
+
+
+class SecurityContext(Kube):
+    run_as_user: int | None = None
+
+
+class PodSpec(Kube):
+    containers: list[Container]
+    init_containers: list[Container] | None = None
+    volumes: list[dict[str, Any]] | None = None
+    security_context: SecurityContext | None = None
+
+
+class Pod(Kube):
+    metadata: Metadata
+    spec: PodSpec
+
+
+class AccountUser(Kube):
+    service_account_name: str = ""
+
+
+class PodOutline(Kube):
+    """A pod or a pod template, as far as its account goes."""
+
+    spec: AccountUser
+    metadata: Metadata = Metadata()
+
+
+class ControllerSpec(Kube):
+    template: PodOutline
+
+
+class Controller(Kube):
+    """A Deployment, StatefulSet or Job."""
+
+    spec: ControllerSpec
+    metadata: Metadata = Metadata()
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return (self.metadata.labels or {}) | (self.spec.template.metadata.labels or {})
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return (self.metadata.annotations or {}) | (self.spec.template.metadata.annotations or {})
+
+
+class Kind(Kube):
+    kind: str
+    group: str = ""
+
+
+class AdmissionRequest(Kube):
+    uid: str
+    kind: Kind
+    operation: str
+    sub_resource: str = ""
+    object: Raw = field(default_factory=lambda: Raw(b"null"))
+
+
+class AdmissionReview(Kube):
+    api_version: Literal["admission.k8s.io/v1"]
+    kind: Literal["AdmissionReview"]
+    request: AdmissionRequest
+
+
+class Status(Kube):
+    code: int
+    message: str
+
+
+class AdmissionResponse(Kube):
+    uid: str
+    allowed: bool
+    patch_type: Literal["JSONPatch"] | None = None
+    patch: bytes | None = None  # msgspec writes bytes in base64, as Kubernetes wants them
+    warnings: list[str] = []
+    status: Status | None = None
+
+
+class AdmissionReply(Kube):
+    api_version: str
+    kind: str
+    response: AdmissionResponse

@@ -1,0 +1,91 @@
+"""Where things go in a pod, and the variables that lead each cloud's SDK to them."""
+
+import json
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from carnet.admission.annotations import PodAnnotations
+from carnet.identities.gcp import external_account
+
+TOKEN_FOLDER = "/var/run/secrets/carnet"  # the kubelet writes here
+TOKEN_FILE = f"{TOKEN_FOLDER}/token"
+OUTPUT_FOLDER = "/var/run/carnet"  # the sidecar writes here
+AWS_CONFIG_FILE = f"{OUTPUT_FOLDER}/aws/config"
+
+# Every AWS SDK tries these before a profile or the container route.
+_AWS_FIRST = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE")
+_AWS_BEFORE_ROUTE = (*_AWS_FIRST, "AWS_PROFILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
+
+
+class ClusterSettings(NamedTuple):
+    """All that the webhook knows beyond the object in hand."""
+
+    broker: str
+    audience: str
+    app_label: str | None
+    agent_image: str
+
+
+class Setting(NamedTuple):
+    """What one container gets for one kind of identity."""
+
+    folder: str
+    variables: dict[str, str] = {}  # all or none: half of them would mix the user's set-up with ours
+    defaults: dict[str, str] = {}
+    beaten_by: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()  # what only the policy knows, so the user must give it
+
+
+def file_name(identity: str) -> str:
+    """No name holds a `+`, so no two identities share a file."""
+    return identity.replace("/", "+")
+
+
+def output_path(kind: str, identity: str) -> str:
+    return f"{OUTPUT_FOLDER}/{kind}/{file_name(identity)}"
+
+
+def google_path(identity: str) -> str:
+    """Within TOKEN_FOLDER."""
+    return f"gcp/{file_name(identity)}.json"
+
+
+def google_file(broker: str, identity: str) -> str:
+    """The broker stands in for Google's token service, so this needs no sidecar."""
+    return json.dumps(external_account(identity, f"{broker}/v1/token", TOKEN_FILE))
+
+
+def settings_for(container: str, wishes: PodAnnotations, broker: str) -> Iterator[Setting]:
+    if aws := wishes.of("aws", container):
+        yield _aws_profile(aws[0]) if wishes.as_profiles(aws) else _aws_route(aws[0], broker)
+    if gcp := wishes.of("gcp", container):
+        path = f"{TOKEN_FOLDER}/{google_path(gcp[0])}"
+        yield Setting(
+            TOKEN_FOLDER,
+            {"GOOGLE_APPLICATION_CREDENTIALS": path},
+            defaults={"CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE": path},
+        )
+    if azure := wishes.of("azure", container):
+        yield Setting(
+            OUTPUT_FOLDER,
+            {"AZURE_FEDERATED_TOKEN_FILE": output_path("azure", azure[0])},
+            defaults={"AZURE_AUTHORITY_HOST": "https://login.microsoftonline.com/"},
+            beaten_by=("AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PATH"),
+            needs=("AZURE_CLIENT_ID", "AZURE_TENANT_ID"),
+        )
+    if wishes.of("files", container):
+        yield Setting(OUTPUT_FOLDER)
+
+
+def _aws_route(identity: str, broker: str) -> Setting:
+    variables = {
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{broker}/v1/aws/credentials/{identity}",
+        "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": TOKEN_FILE,
+    }
+    return Setting(TOKEN_FOLDER, variables, beaten_by=_AWS_BEFORE_ROUTE)
+
+
+def _aws_profile(identity: str) -> Setting:
+    # The first Go SDK and the second JavaScript one read a config file only when told to.
+    defaults = {"AWS_PROFILE": file_name(identity), "AWS_SDK_LOAD_CONFIG": "1"}
+    return Setting(OUTPUT_FOLDER, {"AWS_CONFIG_FILE": AWS_CONFIG_FILE}, defaults, beaten_by=_AWS_FIRST)

@@ -1,0 +1,79 @@
+"""Admitting, listing and removing agents."""
+
+import secrets
+from typing import Literal
+
+from msgspec.structs import replace
+
+from carnet.agents.agent_ids import conforms, namespace
+from carnet.agents.rules import handle_of
+from carnet.allocations.store import agents_by_id
+from carnet.api.operator_call import OperatorCall
+from carnet.api.schemas.admin import AgentPage, AgentRemoved, AgentView, JoinTokenReply, JoinTokenRequest
+from carnet.common.durations import format_duration
+from carnet.common.errors import Code, Refusal, quoted
+from carnet.common.limits import MAX_JOIN_TOKEN_LIFE
+from carnet.common.redaction import JOIN_TOKEN_PREFIX
+from carnet.policy.model import JoinTokenAttestor, Policy
+from carnet.storage import layout
+from carnet.storage.records import Agent, JoinToken, PushedHead
+from carnet.storage.table import put, until_committed
+
+
+def make_join_token(call: OperatorCall, request: JoinTokenRequest) -> JoinTokenReply:
+    policy, attestor = call.rulebook().policy, request.attestor
+    if not isinstance(policy.attestors.get(attestor), JoinTokenAttestor):
+        raise Refusal(Code.UNKNOWN_ATTESTOR, f"the policy has no join_token attestor {quoted(attestor)}")
+    if not 0 < request.ttl <= MAX_JOIN_TOKEN_LIFE:
+        raise Refusal(
+            Code.INVALID_REQUEST, f"a join token lives from 1s to {format_duration(MAX_JOIN_TOKEN_LIFE)}"
+        )
+
+    def attempt() -> JoinTokenReply | None:
+        token, suffix = JOIN_TOKEN_PREFIX + secrets.token_hex(32), secrets.token_hex(16)
+        expires_at, agent_id = int(call.now) + request.ttl, namespace(policy, attestor) + suffix
+        call.line.agent_id, call.line.expires_at = agent_id, expires_at
+        record = JoinToken(attestor=attestor, suffix=suffix, expires_at=expires_at)
+        write = put(layout.join_token(handle_of(attestor, token)), record, replacing=None, now=call.now)
+        return JoinTokenReply(token, agent_id, expires_at) if call.table.commit(write) else None
+
+    return until_committed(attempt)
+
+
+def list_agents(call: OperatorCall, cursor: str | None) -> AgentPage:
+    policy = call.rulebook().policy
+    agents, last = call.table.page(Agent, layout.AGENTS, call.now, after=cursor)
+    return AgentPage([_view(policy, agent) for agent in agents], last)
+
+
+def remove(call: OperatorCall, agent_id: str, status: Literal["banned", "evicted"]) -> AgentRemoved:
+    """The record stays, since bans, spent evidence and placements hang on it."""
+    policy, now = call.rulebook().policy, call.now
+
+    def attempt() -> AgentRemoved | None:
+        agent = agents_by_id(call.table, [agent_id], now)[agent_id]
+        call.line.agent_id = agent.agent_id
+        if agent.status == "banned" and status == "evicted":
+            raise Refusal(Code.AGENT_BANNED, "this agent is banned, and a ban is for good")
+        claim_key = layout.agent_id(agent.agent_id)
+        snapshot = call.table.read([layout.PUSHED_HEAD, claim_key], now)
+        pushed, claim = snapshot[layout.PUSHED_HEAD], snapshot[claim_key]
+        removed = replace(agent, status=status)
+        writes = [put(layout.agent(agent.handle), removed, replacing=agent, now=now)]
+        if claim and claim.handle == agent.handle:
+            writes.append(
+                put(claim_key, replace(claim, released=status == "evicted"), replacing=claim, now=now)
+            )
+        pushes = pushed.sources if pushed else {}
+        kept = {source: push for source, push in pushes.items() if push.agent != agent.handle}
+        # Written even if nothing is dropped, so that a push which lands meanwhile makes us look again.
+        writes.append(put(layout.PUSHED_HEAD, PushedHead(sources=kept), replacing=pushed, now=now))
+        if not call.table.commit(*writes):
+            return None
+        return AgentRemoved(_view(policy, removed), sorted(pushes.keys() - kept.keys()))
+
+    return until_committed(attempt)
+
+
+def _view(policy: Policy, agent: Agent) -> AgentView:
+    return AgentView(agent.agent_id, agent.attestor, agent.status, agent.attested_at, conforms(policy, agent))

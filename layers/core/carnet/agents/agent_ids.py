@@ -1,0 +1,66 @@
+"""Agent IDs, which lie under `/spire/agent/<attestor>/` so that no workload can be taken for an agent."""
+
+from carnet.authn.caller import Caller
+from carnet.common import names
+from carnet.common.errors import Code, Refusal, quoted
+from carnet.common.templates import render
+from carnet.policy.index import PolicyIndex
+from carnet.policy.model import JwtAttestor, Policy
+from carnet.storage.records import Agent
+
+MAX_AGENT_ID = 1024
+
+
+def namespace(policy: Policy, attestor: str) -> str:
+    return names.spiffe_id(policy.trust_domain, names.RESERVED_ROOT, "agent", attestor, "")
+
+
+def conforms(policy: Policy, agent: Agent) -> bool:
+    return agent.agent_id.startswith(namespace(policy, agent.attestor))
+
+
+def may_keep_id(policy: Policy, agent: Agent) -> bool:
+    in_trust_domain = agent.agent_id.startswith(names.spiffe_id(policy.trust_domain, ""))
+    return conforms(policy, agent) or (in_trust_domain and policy.agent_ids != "enforce")
+
+
+def id_from_token(policy: Policy, name: str, attestor: JwtAttestor, host: Caller, handle: str) -> str:
+    if attestor.path is None:
+        # An ARN or a `sub` is no legal segment, and cleaning one could make it someone else's.
+        return namespace(policy, name) + (
+            host.allocation if names.SEGMENT.allows(host.allocation) else handle
+        )
+    return names.spiffe_id(policy.trust_domain) + render(attestor.path, host.values, "the ID", names.SEGMENT)
+
+
+def choose_id(policy: Policy, attestor: str, wanted: str, known: Agent | None) -> str:
+    """`wanted` is what today's policy would call the agent."""
+    keeps_old = (
+        known and known.status == "active" and not conforms(policy, known) and may_keep_id(policy, known)
+    )
+    if known and keeps_old and policy.agent_ids == "enforce_new":
+        return known.agent_id
+    if policy.agent_ids != "log_only" and not wanted.startswith(namespace(policy, attestor)):
+        raise _refused(wanted, f"lies outside /spire/agent/{attestor}/")
+    return wanted
+
+
+def refuse_if_reserved(book: PolicyIndex, attestor: str, agent_id: str) -> None:
+    """Holds in every mode."""
+    parts = names.split_spiffe_id(agent_id)
+    if parts is None or not parts[1] or len(agent_id) > MAX_AGENT_ID:
+        raise _refused(agent_id, f"is not a SPIFFE ID with a path, of up to {MAX_AGENT_ID} bytes")
+    if agent_id.startswith(namespace(book.policy, attestor)):
+        return
+    path = parts[1].removeprefix("/")
+    root, second, third, *_ = [*path.split("/"), "", ""]
+    if root == names.RESERVED_ROOT and (second != "agent" or third in book.policy.attestors):
+        raise _refused(agent_id, "lies in a part of /spire that is not this attestor's")
+    workload, _, identity = path.rpartition("/")
+    owner = book.written_as(workload)
+    if book.written_as(path) or (owner and identity in book.policy.workloads[owner].identities):
+        raise _refused(agent_id, "could be a workload's")
+
+
+def _refused(agent_id: str, why: str) -> Refusal:
+    return Refusal(Code.AGENT_ID_REFUSED, f"the agent ID {quoted(agent_id)} {why}")

@@ -1,0 +1,126 @@
+"""Who may become an agent, whether one still is, and whom it may speak for."""
+
+import hashlib
+
+import msgspec
+
+from carnet.agents.agent_ids import conforms, may_keep_id, refuse_if_reserved
+from carnet.authn.caller import Caller, Via
+from carnet.authn.proofs import Proof
+from carnet.common.errors import Code, Refusal, quoted
+from carnet.common.limits import REATTEST_AFTER
+from carnet.policy.index import PolicyIndex
+from carnet.policy.matching import where_mismatches
+from carnet.policy.model import JoinTokenAttestor, JwtAttestor, Policy, SchedulerSource, TokenSource
+from carnet.revocation.blocks import Block, blocks_on_caller, refuse_if_blocked
+from carnet.sources.base import origin_of
+from carnet.storage.records import Agent, Allocation, Evidence
+
+
+def handle_of(attestor: str, *evidence: str) -> str:
+    """The key of an agent's record. It owes nothing to the agent's ID, so it survives a change of ID."""
+    return hashlib.sha256(msgspec.json.encode([attestor, *evidence])).hexdigest()
+
+
+def admit_token(policy: Policy, attestor: JwtAttestor, source: TokenSource, host: Caller) -> Evidence:
+    if mismatches := where_mismatches(policy.sources[attestor.source], attestor.where, host.attributes):
+        raise Refusal(
+            Code.EVIDENCE_REFUSED, "the token does not match the attestor's rule", mismatches=mismatches
+        )
+    return Evidence(
+        host.source, origin_of(source), attestor.audience, host.allocation, host.attributes, host.via
+    )
+
+
+def check_first_use(known: Agent | None, proof: Proof, *, single_use: bool, spent_by_eviction: bool) -> None:
+    if known is None:
+        return
+    if known.status == "banned":
+        raise _banned()
+    spent = spent_by_eviction if known.status == "evicted" else single_use and known.key != proof.key
+    if spent:
+        raise Refusal(Code.EVIDENCE_USED, "this evidence has already admitted an agent")
+
+
+def check_agent(
+    book: PolicyIndex, blocks: frozenset[Block], agent: Agent | None, proof: Proof, now: float
+) -> Agent:
+    """Each call is judged by today's policy and blocks, not by those of the day it attested."""
+    if agent is None:
+        raise _must_reattest("the broker does not know this agent")
+    if agent.key != proof.key:
+        raise Refusal(Code.INVALID_PROOF, "the agent's proof is not signed by the key that attested")
+    if agent.status == "banned":
+        raise _banned()
+    if agent.status == "evicted":
+        raise _must_reattest("an operator has evicted this agent")
+    if evidence := agent.evidence:
+        refuse_if_blocked(blocks, blocks_on_caller(evidence.source, evidence.allocation, evidence.via))
+    _check_evidence(book.policy, agent, now)
+    if not may_keep_id(book.policy, agent):
+        raise _must_reattest("this agent's ID is no longer allowed")
+    refuse_if_reserved(book, agent.attestor, agent.agent_id)
+    return agent
+
+
+def check_host(host: Allocation | None) -> None:
+    """`host` is the allocation whose token attested."""
+    if host and host.status == "stopped":
+        raise Refusal(Code.ALLOCATION_STOPPED, "the allocation that this agent runs in has been stopped")
+
+
+def id_warning(policy: Policy, agent: Agent) -> str | None:
+    if conforms(policy, agent):
+        return None
+    return f"this ID lies outside /spire/agent/{agent.attestor}/, and `agent_ids: enforce` will refuse it"
+
+
+def is_reporter(policy: Policy, agent: Agent) -> bool:
+    return any(source.reported_by == agent.attestor for source in policy.sources.values())
+
+
+def check_reporter(policy: Policy, agent: Agent, source: str) -> None:
+    if source not in policy.sources or policy.sources[source].reported_by != agent.attestor:
+        raise Refusal(Code.NOT_REPORTER, f"this agent does not report for the source {quoted(source)}")
+
+
+def caller_for(policy: Policy, agent: Agent, allocation: Allocation | None) -> Caller:
+    """An allocation that is another agent's looks the same as one that does not exist."""
+    source = allocation and policy.sources.get(allocation.source)
+    placed_here = allocation is not None and allocation.agent == agent.handle
+    if (
+        not allocation
+        or not placed_here
+        or not isinstance(source, SchedulerSource)
+        or is_reporter(policy, agent)
+    ):
+        raise Refusal(Code.ALLOCATION_NOT_FOUND, "no such allocation is placed on this agent")
+    return Caller(allocation.source, allocation.id, allocation.attributes, Via(agent=agent.handle))
+
+
+def _check_evidence(policy: Policy, agent: Agent, now: float) -> None:
+    attestor, evidence = policy.attestors.get(agent.attestor), agent.evidence
+    if isinstance(attestor, JoinTokenAttestor) and evidence is None:
+        return
+    if not isinstance(attestor, JwtAttestor) or evidence is None:
+        raise _must_reattest("its attestor has left the policy")
+    source = policy.sources[attestor.source]
+    expected = (
+        attestor.source,
+        origin_of(source) if isinstance(source, TokenSource) else None,
+        attestor.audience,
+    )
+    if (evidence.source, evidence.origin, evidence.audience) != expected:
+        raise _must_reattest("its attestor has changed")
+    if where_mismatches(source, attestor.where, evidence.attributes):
+        raise _must_reattest("its evidence no longer matches the attestor's rule")
+    if not attestor.once and now - agent.attested_at > REATTEST_AFTER:
+        raise _must_reattest("it last attested over a day ago")
+
+
+def _must_reattest(why: str) -> Refusal:
+    return Refusal(Code.AGENT_MUST_REATTEST, f"attest again: {why}")
+
+
+def _banned() -> Refusal:
+    return Refusal(Code.AGENT_BANNED, "an operator has banned this agent")

@@ -1,0 +1,1 @@
+"""Allocations: the running instances that Carnet has seen, or has been told about."""

@@ -1,0 +1,76 @@
+"""One API Gateway v2 event, read as a request."""
+
+import base64
+from functools import cache
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from carnet.common.errors import Code, Refusal
+from carnet.common.limits import KIB, MAX_BODY
+from carnet.common.schema import decode_json
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+MAX_FORM_FIELDS = 50
+
+_fields = cache(msgspec.structs.fields)
+
+
+class Request:
+    def __init__(self, event: dict[str, Any], now: float) -> None:
+        self._event = event
+        self.now = now
+        context = event["requestContext"]
+        self.id: str = context["requestId"]
+        self.route: str = event["routeKey"]
+        self.method: str = context["http"]["method"]
+        self.source_ip: str = context["http"]["sourceIp"]
+        self.path: str = event["rawPath"]
+        self.headers: dict[str, str] = event.get("headers") or {}
+        self.parameters: dict[str, str] = event.get("pathParameters") or {}
+        self.query: dict[str, str] = event.get("queryStringParameters") or {}
+
+    @property
+    def iam_caller(self) -> str | None:
+        """The ARN whose signature API Gateway checked."""
+        authorizer = self._event["requestContext"].get("authorizer") or {}
+        arn: str | None = (authorizer.get("iam") or {}).get("userArn")
+        return arn
+
+    def authorization(self, scheme: str) -> str | None:
+        """What follows `scheme` in the header, or None if the header has another scheme or none."""
+        given, _, credentials = self.headers.get("authorization", "").strip().partition(" ")
+        return credentials if given.lower() == scheme.lower() else None
+
+    @property
+    def bearer(self) -> str:
+        """AWS SDKs send the token with no scheme."""
+        token = self.authorization("Bearer")
+        return self.headers.get("authorization", "") if token is None else token
+
+    def body(self, limit: int = MAX_BODY) -> bytes:
+        text = self._event.get("body") or ""
+        data = base64.b64decode(text) if self._event.get("isBase64Encoded") else text.encode(errors="replace")
+        if len(data) > limit:
+            raise Refusal(Code.TOO_LARGE, f"the body may take {limit // KIB} KiB")
+        return data
+
+    def json(self, schema: type[T], limit: int = MAX_BODY) -> T:
+        return decode_json(self.body(limit), schema, Code.INVALID_REQUEST, "the body")
+
+    def form(self, schema: type[T]) -> T:
+        try:
+            pairs = parse_qsl(self.body().decode(), max_num_fields=MAX_FORM_FIELDS, errors="strict")
+        except ValueError:
+            message = f"the body is not a UTF-8 form of up to {MAX_FORM_FIELDS} fields"
+            raise Refusal(Code.INVALID_REQUEST, message) from None
+        names = [name for name, _ in pairs]
+        for field in _fields(schema):
+            if names.count(field.name) > 1:
+                raise Refusal(Code.INVALID_REQUEST, f"the form has `{field.name}` more than once")
+            if field.required and field.name not in names:
+                message = f"the body needs `{field.name}`, in an application/x-www-form-urlencoded form"
+                raise Refusal(Code.INVALID_REQUEST, message)
+        return msgspec.convert(dict(pairs), schema)

@@ -1,0 +1,140 @@
+"""Requests and replies of the operator routes."""
+
+from typing import Literal
+
+from carnet.common.limits import JOIN_TOKEN_LIFE
+from carnet.common.schema import Lenient, Strict
+from carnet.revocation.blocks import Block
+from carnet.storage.records import Applied
+
+
+class PolicyChange(Strict, kw_only=True):
+    if_version: str | None = None
+    force: bool = False  # drop a source that has live stops or blocks
+    change_trust_domain: bool = False
+
+
+class ApplyRequest(PolicyChange, kw_only=True):
+    policy: bytes  # a CompiledPolicy as gzipped JSON, in base64
+
+
+class RollbackRequest(PolicyChange, kw_only=True):
+    to: str | None = None  # by default, the version before the current one
+
+
+class ApplyReply(Lenient):
+    version: str
+    previous: str | None
+    changed: bool
+
+
+class PolicyReply(Lenient):
+    version: str
+    policy: bytes  # as in ApplyRequest
+    history: list[Applied]
+
+
+class RegisterRequest(Strict):
+    source: str
+    id: str
+    agent: str
+    attributes: dict[str, str] = {}
+
+
+class StopRequest(Strict):
+    source: str
+    id: str
+
+
+class RevocationImpact(Lenient):
+    """What may still be out there when access has been taken away."""
+
+    at: int
+    issued_expire_by: int
+    aws_roles: list[str]
+    known: bool  # false if nothing by that name is in the policy or the table
+
+
+class BlockRequest(Strict):
+    block: Block
+    reason: str = ""
+    used_by: Block | None = None  # for a token: its allocation, which narrows the roles in the reply
+
+
+class UnblockRequest(Strict):
+    block: Block
+
+
+class UnblockReply(Lenient):
+    was_blocked: bool
+
+
+class BlockView(Lenient):
+    block: Block
+    at: int
+    by: str
+    reason: str
+
+
+class BlockList(Lenient):
+    blocks: list[BlockView]
+
+
+class JoinTokenRequest(Strict):
+    attestor: str
+    ttl: int = JOIN_TOKEN_LIFE
+
+
+class JoinTokenReply(Lenient):
+    token: str
+    agent_id: str
+    expires_at: int
+
+
+class AgentRequest(Strict):
+    agent_id: str
+
+
+class AgentView(Lenient):
+    agent_id: str
+    attestor: str
+    status: Literal["active", "banned", "evicted"]
+    attested_at: int
+    conforming: bool  # false: `agent_ids: enforce` would make it attest again
+
+
+class AgentPage(Lenient):
+    agents: list[AgentView]
+    next: str | None = None
+
+
+class AgentRemoved(Lenient):
+    agent: AgentView
+    dropped_keys_of: list[str]  # sources
+
+
+class SourceView(Lenient):
+    name: str
+    type: str
+    keys: str | None  # discovery, url, inline or pushed
+    kids: list[str]
+    keys_as_of: int | None
+    reported_by: str | None
+    reporter: str | None  # the ID of the agent last heard from
+    reporter_seen_at: int | None
+
+
+class SourceList(Lenient):
+    sources: list[SourceView]
+
+
+class StackInfo(Lenient):
+    """What `carnet audit` and `carnet doctor` need to find their way."""
+
+    issuer: str
+    region: str
+    now: int
+    policy_version: str | None
+    log_groups: list[str]
+    signer_role_arn: str
+    keys_role_arn: str

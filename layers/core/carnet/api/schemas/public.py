@@ -1,0 +1,172 @@
+"""Requests and replies of the routes for workloads, agents and reporters."""
+
+from typing import Literal
+
+from carnet.common.schema import Lenient, Strict
+from carnet.policy.model import Attributes
+
+TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
+JWT_TYPE = "urn:ietf:params:oauth:token-type:jwt"
+ID_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:id_token"
+ACCESS_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:access_token"
+AGENT_SCHEME = "Carnet-Agent"
+
+
+class ErrorReply(Lenient):
+    error: str  # OAuth's
+    error_description: str
+    code: str
+    request_id: str
+    cloud_code: str | None = None
+    Code: str | None = None  # these two only where an AWS SDK is the reader
+    Message: str | None = None
+
+
+class TokenRequest(Lenient):
+    """RFC 8693, as a form. OAuth has servers ignore parameters that they do not know."""
+
+    grant_type: str
+    subject_token: str
+    subject_token_type: str
+    audience: str
+    requested_token_type: str = JWT_TYPE
+
+
+class TokenReply(Lenient):
+    access_token: str
+    issued_token_type: str
+    token_type: Literal["Bearer", "N_A"]
+    expires_in: int
+    scope: str | None = None
+
+
+class AwsCredentials(Lenient):
+    """The container-credentials reply."""
+
+    AccessKeyId: str
+    SecretAccessKey: str
+    Token: str
+    Expiration: str
+    AccountId: str | None = None
+
+
+class Credential(Lenient):
+    """In a batch: the first five for AWS, the rest for Google and Entra."""
+
+    AccessKeyId: str | None = None
+    SecretAccessKey: str | None = None
+    Token: str | None = None
+    Expiration: str | None = None
+    AccountId: str | None = None
+    access_token: str | None = None
+    token_type: str | None = None
+    scope: str | None = None
+
+
+class BatchItem(Strict):
+    identity: str
+    format: Literal["jwt", "credential"] = "jwt"
+    csr: str | None = None
+    source: str | None = None  # these two from an agent
+    allocation: str | None = None
+
+
+class BatchRequest(Strict):
+    identities: list[BatchItem]
+
+
+class Signed(Lenient):
+    index: int
+    identity: str
+    allocation: str
+    type: str
+    expires_at: int
+    subject: str
+    token: str | None = None
+    credential: Credential | None = None
+    certificate: str | None = None
+    # What an SDK needs beside the token or credential. aws: role_arn, session_name, region, sts_endpoint.
+    # gcp: audience, token_url, service_account, impersonation_url. azure: tenant_id, client_id, scope.
+    settings: dict[str, str] = {}
+
+
+class Rejection(Lenient):
+    index: int
+    identity: str
+    allocation: str | None
+    code: str  # `unavailable` is a passing fault: ask again
+    message: str
+    cloud_code: str | None = None
+
+
+class BatchReply(Lenient):
+    signed: list[Signed]
+    rejections: list[Rejection]
+    request_id: str
+
+
+class IntrospectionRequest(Lenient):
+    token: str
+
+
+class Introspection(Lenient):
+    active: bool
+    iss: str | None = None
+    sub: str | None = None
+    aud: str | None = None
+    exp: int | None = None
+    iat: int | None = None
+    nbf: int | None = None
+    jti: str | None = None
+    workload: str | None = None
+    identity: str | None = None
+    source: str | None = None
+    allocation: str | None = None
+
+
+class AttestRequest(Strict):
+    attestor: str
+    evidence: str
+
+
+class AttestReply(Lenient):
+    agent_id: str
+    handle: str
+    warning: str | None = None
+
+
+class AllocationReport(Strict):
+    id: str
+    status: Literal["running", "stopped"]
+    attributes: dict[str, str] = {}
+    agent: str | None = None  # an agent's ID
+
+
+class Report(Strict):
+    allocations: list[AllocationReport]
+
+
+class ReportReply(Lenient):
+    accepted: int
+
+
+class KeysReply(Lenient):
+    kids: list[str]
+
+
+class AllocationView(Lenient):
+    source: str
+    id: str
+    status: Literal["running", "stopped"]
+    since: int
+    attributes: Attributes
+    workload: str | None = None
+    agent: str | None = None  # an agent's ID
+    stopped_by: str | None = None
+    identities: list[str] = []  # for an agent: the full names that it may ask for
+    kid: str | None = None  # of the source's key that verified its first token
+
+
+class AllocationPage(Lenient):
+    allocations: list[AllocationView]
+    next: str | None = None  # send it back as the query parameter `cursor`

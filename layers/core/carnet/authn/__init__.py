@@ -1,0 +1,1 @@
+"""Authentication: platform tokens and their keys, agents' proofs, and operators."""

@@ -1,0 +1,70 @@
+"""A compact JWS, taken apart once. Nothing in it is trusted until `signed_by` finds its key."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from typing import Any, Self
+
+from jwt.utils import base64url_decode
+
+from carnet.authn.key_sets import ALGORITHMS, KeySet, VerificationKey
+from carnet.common.errors import Code, Refusal, quoted
+from carnet.common.limits import KIB, MAX_TOKEN
+from carnet.common.schema import Lenient, decode_json
+
+_COMPACT = re.compile(r"([\w-]+)\.([\w-]+)\.([\w-]*)", re.ASCII)
+
+
+class Header(Lenient):
+    alg: str
+    kid: str | None = None
+    typ: str | None = None
+    jwk: dict[str, Any] | None = None  # read only from an agent's proof
+    crit: Any = None
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class UnverifiedToken:
+    header: Header
+    claims: dict[str, Any]
+    signed_part: bytes
+    signature: bytes
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        text = text.strip()
+        if not text:
+            raise Refusal(Code.TOKEN_MISSING, "the request has no token")
+        if len(text) > MAX_TOKEN:
+            raise Refusal(Code.TOO_LARGE, f"a token may take {MAX_TOKEN // KIB} KiB")
+        parts = _COMPACT.fullmatch(text)
+        if not parts or any(len(part) % 4 == 1 for part in parts.groups()):
+            raise Refusal(
+                Code.TOKEN_MALFORMED, "the token is not a JWT: three base64url parts, joined by dots"
+            )
+        raw_header, raw_claims, signature = map(base64url_decode, parts.groups())
+        header = decode_json(raw_header, Header, Code.TOKEN_MALFORMED, "the token's header")
+        claims = decode_json(raw_claims, dict[str, Any], Code.TOKEN_MALFORMED, "the token's payload")
+        if header.alg not in ALGORITHMS:
+            message = f"the algorithm {quoted(header.alg)} is not accepted: use RS, PS, ES or EdDSA"
+            raise Refusal(Code.TOKEN_MALFORMED, message)
+        if header.crit is not None:
+            raise Refusal(
+                Code.TOKEN_MALFORMED, "the token's header has `crit`, and no extension is supported"
+            )
+        return cls(header, claims, text[: parts.end(2)].encode(), signature)
+
+    @property
+    def hash(self) -> str:
+        """Leaves the signature out, since a holder can often make a second valid one."""
+        return hashlib.sha256(self.signed_part).hexdigest()
+
+    def signed_by(self, keys: KeySet) -> VerificationKey:
+        candidates = keys.named(self.header.kid)
+        if not candidates:
+            message = f"the issuer has no usable key with the id {quoted(self.header.kid)}"
+            raise Refusal(Code.UNKNOWN_KEY, message, known_kids=keys.kids[:20])
+        for key in candidates:
+            if key.verifies(self.header.alg, self.signed_part, self.signature):
+                return key
+        raise Refusal(Code.BAD_SIGNATURE, f"the {self.header.alg} signature does not fit the issuer's key")

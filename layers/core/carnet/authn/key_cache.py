@@ -1,0 +1,133 @@
+"""Each source's keys: inline, pushed, or fetched and kept as last known good."""
+
+import math
+from dataclasses import dataclass, field
+
+from carnet.authn.caller import Caller
+from carnet.authn.jws import UnverifiedToken
+from carnet.authn.key_fetch import fetch_keys
+from carnet.authn.key_sets import KeySet
+from carnet.authn.tokens import ClaimedSource, verify
+from carnet.common.errors import Code, Refusal, Unavailable
+from carnet.common.limits import SOURCE_KEYS_FRESH, SOURCE_KEYS_REFETCH, SOURCE_KEYS_USABLE
+from carnet.policy.model import InlineKeys, PushedKeys
+from carnet.runtime.telemetry import log
+from carnet.sources.base import origin_of
+from carnet.storage import layout
+from carnet.storage.head import HeadState
+from carnet.storage.records import SourceKeys
+from carnet.storage.table import Table, put
+
+NEVER = float("-inf")
+
+
+class Verifier:
+    """Verifies a platform token with the keys of the source that it claims."""
+
+    def __init__(self, table: Table, fetch_timeout: float) -> None:
+        self._table, self._timeout = table, fetch_timeout
+        self._given: dict[str, tuple[object, KeySet]] = {}
+        self._fetched: dict[str, FetchedKeys] = {}
+
+    def verify(self, view: HeadState, claimed: ClaimedSource, token: UnverifiedToken, now: float) -> Caller:
+        if isinstance(claimed.source.keys, InlineKeys | PushedKeys):
+            return verify(claimed, token, self._given_keys(view, claimed, now), now)
+        fetched = self._fetched.get(claimed.name)
+        if fetched is None or fetched.claimed.source != claimed.source:
+            fetched = self._fetched[claimed.name] = FetchedKeys(self._table, claimed, self._timeout)
+        return fetched.verify(token, now)
+
+    def _given_keys(self, view: HeadState, claimed: ClaimedSource, now: float) -> KeySet:
+        name, source = claimed
+        version = source, view.pushed.get(name)
+        if name not in self._given or self._given[name][0] != version:
+            if isinstance(source.keys, InlineKeys):
+                keys = KeySet.parse(source.keys.jwks)
+            else:
+                record = self._table.get(layout.pushed_keys(name), now) if name in view.pushed else None
+                keys = (
+                    KeySet.parse(record.jwks) if record and record.origin == origin_of(source) else KeySet()
+                )
+            self._given[name] = version, keys
+        return self._given[name][1]
+
+
+@dataclass
+class FetchedKeys:
+    table: Table
+    claimed: ClaimedSource
+    timeout: float
+    keys: KeySet = field(default_factory=KeySet)
+    as_of: float = NEVER
+    _problem: str = "they have not been fetched yet"
+    # Two clocks, so that a routine refresh never holds back the refetch that a new key needs.
+    _refreshed_at: float = NEVER
+    _refetched_at: float = NEVER
+
+    def verify(self, token: UnverifiedToken, now: float) -> Caller:
+        just_fetched = self._refresh_if_due(now)
+        if now - self.as_of > SOURCE_KEYS_USABLE:
+            raise self._unavailable(self._refreshed_at, now)
+        try:
+            return verify(self.claimed, token, self.keys, now)
+        except Refusal as refusal:
+            if just_fetched or refusal.code not in (Code.UNKNOWN_KEY, Code.BAD_SIGNATURE):
+                raise
+        if not self._refetch(now) and not self.keys.named(token.header.kid):
+            raise self._unavailable(self._refetched_at, now)  # the key may be newer than our copy
+        return verify(self.claimed, token, self.keys, now)
+
+    def fetch(self, now: float) -> bool:
+        try:
+            self.keys, self.as_of = fetch_keys(self.claimed.source, self.timeout), now
+        except Unavailable as fault:
+            self._problem = fault.message
+            log.warning(
+                "keys not fetched", source=self.claimed.name, reason=fault.message, detail=fault.detail
+            )
+            return False
+        self._problem = "the token's key is not among them, and they were fetched only a moment ago"
+        self._save(now)
+        return True
+
+    def load(self, now: float) -> None:
+        """Take the table's copy, if it is the newer."""
+        stored = self.table.get(layout.fetched_keys(self.claimed.name), now)
+        if stored and stored.origin == origin_of(self.claimed.source) and stored.as_of > self.as_of:
+            self.keys, self.as_of = KeySet.parse(stored.jwks), stored.as_of
+
+    def _refresh_if_due(self, now: float) -> bool:
+        if now - self.as_of < SOURCE_KEYS_FRESH or now - self._refreshed_at < SOURCE_KEYS_REFETCH:
+            return False
+        self.load(now)
+        if now - self.as_of < SOURCE_KEYS_FRESH:
+            return False
+        self._refreshed_at = now
+        if self.fetch(now):
+            return True
+        self._refetched_at = now  # one request waits for a silent source once, not twice
+        return False
+
+    def _refetch(self, now: float) -> bool:
+        if now - self._refetched_at < SOURCE_KEYS_REFETCH:
+            return False
+        self._refetched_at = now
+        if self.fetch(now):
+            return True
+        self.load(now)  # the scheduled refresh waits longer than we can
+        return False
+
+    def _save(self, now: float) -> None:
+        name, source = self.claimed
+        record = SourceKeys(source=name, origin=origin_of(source), jwks=self.keys.json, as_of=now)
+        key = layout.fetched_keys(name)
+        try:
+            stored = self.table.get(key, now)
+            if stored is None or stored.as_of <= now:
+                self.table.commit(put(key, record, replacing=stored, now=now))
+        except Unavailable as fault:
+            log.warning("keys not saved", source=name, detail=fault.detail)
+
+    def _unavailable(self, tried_at: float, now: float) -> Unavailable:
+        wait = math.ceil(max(tried_at + SOURCE_KEYS_REFETCH - now, 1))
+        return Unavailable(f"the source's keys are not to hand: {self._problem}", retry_after=wait)

@@ -1,0 +1,115 @@
+"""Platform tokens: which source one claims to be from, and whether it really is."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from carnet.authn.caller import Caller, Via
+from carnet.authn.jws import UnverifiedToken
+from carnet.authn.key_sets import KeySet
+from carnet.common.errors import Code, Refusal, quoted
+from carnet.common.limits import CLOCK_SKEW, DAY, MAX_PLATFORM_TOKEN_LIFE
+from carnet.common.names import split_spiffe_id
+from carnet.common.schema import Lenient
+from carnet.policy.model import JwtAttestor, Policy, SpiffeSource, TokenSource, listed
+from carnet.sources.base import allocation_of, attributes_of, refuse_if_unbound
+
+PROOF_TYPE = "carnet-agent+jwt"
+
+
+class RegisteredClaims(Lenient):
+    """The claims of RFC 7519 that we judge."""
+
+    iss: str | None = None
+    sub: str | None = None
+    aud: str | list[str] = []
+    exp: float | None = None
+    nbf: float | None = None
+    iat: float | None = None
+
+
+class ClaimedSource(NamedTuple):
+    """The source that a token says it is from."""
+
+    name: str
+    source: TokenSource
+
+
+def registered_claims(token: UnverifiedToken) -> RegisteredClaims:
+    try:
+        return msgspec.convert(token.claims, RegisteredClaims)
+    except msgspec.ValidationError as error:
+        raise Refusal(Code.TOKEN_MALFORMED, f"a claim has the wrong type: {error}") from None
+
+
+def select_source(
+    policy: Policy, token: UnverifiedToken, own_issuer: str | None, attestor: JwtAttestor | None = None
+) -> ClaimedSource:
+    """By issuer and audience. Evidence for an `attestor` must be of its source, and for its audience."""
+    claims = registered_claims(token)
+    if (token.header.typ or "").lower().removeprefix("application/") == PROOF_TYPE:
+        raise Refusal(Code.TOKEN_MALFORMED, "this is an agent's proof, not a platform token")
+    # Every token that we sign carries our issuer, so this also keeps our keys from being a source's.
+    if own_issuer and claims.iss == own_issuer:
+        raise Refusal(Code.UNKNOWN_ISSUER, "this is one of Carnet's own tokens, not a platform token")
+
+    sources = [
+        ClaimedSource(name, source)
+        for name, source in policy.sources.items()
+        if isinstance(source, TokenSource) and (attestor is None or name == attestor.source)
+    ]
+    of_issuer = [claimed for claimed in sources if _is_from(claimed.source, claims)]
+    if not of_issuer:
+        problem = f"no source has the issuer {quoted(claims.iss)}" if claims.iss else "the token has no `iss`"
+        known = [issuer for claimed in sources for issuer in claimed.source.issuers]
+        raise Refusal(Code.UNKNOWN_ISSUER, problem, expected=known[:20], actual=claims.iss)
+
+    audiences = listed(claims.aud)
+    chosen = [claimed for claimed in of_issuer if (attestor or claimed.source).audience in audiences]
+    if not chosen:
+        expected = [(attestor or claimed.source).audience for claimed in of_issuer]
+        message = f"the audience {quoted(claims.aud)} is not one that Carnet accepts here from this issuer"
+        raise Refusal(Code.WRONG_AUDIENCE, message, expected=expected[:20], actual=claims.aud)
+    if len(chosen) > 1:
+        message = "the token's audiences name several sources: request it for one"
+        raise Refusal(Code.AMBIGUOUS_SOURCE, message, sources=[claimed.name for claimed in chosen])
+    return chosen[0]
+
+
+def verify(claimed: ClaimedSource, token: UnverifiedToken, keys: KeySet, now: float) -> Caller:
+    key = token.signed_by(keys)
+    claims = registered_claims(token)
+    _check_times(claimed.source, claims, now)
+    attributes = attributes_of(claimed.source, token.claims)
+    refuse_if_unbound(claimed.source, attributes)
+    allocation = allocation_of(claimed.source, attributes)
+    return Caller(claimed.name, allocation, attributes, Via(kid=key.kid, token=token.hash))
+
+
+def _is_from(source: TokenSource, claims: RegisteredClaims) -> bool:
+    if not isinstance(source, SpiffeSource):
+        return claims.iss in source.issuers
+    subject = split_spiffe_id(claims.sub or "")
+    issuer_fits = claims.iss is None or not source.issuers or claims.iss in source.issuers
+    return issuer_fits and subject is not None and subject[0] == source.trust_domain
+
+
+def _check_times(source: TokenSource, claims: RegisteredClaims, now: float) -> None:
+    if claims.exp is None:
+        raise Refusal(
+            Code.TOKEN_LIFETIME, "`exp` is missing from the token: give it a lifetime (in Nomad, `ttl`)"
+        )
+    if claims.iat is None and not isinstance(source, SpiffeSource):
+        raise Refusal(Code.TOKEN_MALFORMED, "`iat` is missing from the token")
+    if claims.exp + CLOCK_SKEW <= now:
+        raise Refusal(Code.TOKEN_EXPIRED, f"the token expired {now - claims.exp:.6g} s ago")
+    starts = max(claims.nbf or 0, claims.iat or 0)
+    if starts - CLOCK_SKEW > now:
+        message = f"the token starts in {starts - now:.6g} s: check its issuer's clock"
+        raise Refusal(Code.TOKEN_NOT_YET_VALID, message)
+    life = claims.exp - (now + CLOCK_SKEW if claims.iat is None else claims.iat)
+    if life > MAX_PLATFORM_TOKEN_LIFE:
+        message = (
+            f"the token lives {life / DAY:.4g} days, and the limit is {MAX_PLATFORM_TOKEN_LIFE // DAY} days"
+        )
+        raise Refusal(Code.TOKEN_LIFETIME, message)

@@ -1,0 +1,50 @@
+"""The bases of our schemas, and the one way that untrusted JSON is decoded."""
+
+from typing import TypeVar, dataclass_transform
+
+import msgspec
+
+from carnet.common.errors import Code, Refusal, quoted
+from carnet.common.limits import MAX_NESTING
+
+T = TypeVar("T")
+
+_QUOTE = ord('"')
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
+class Strict(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """What people and programs send us: an unknown field is a mistake."""
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
+class Lenient(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Replies and stored items: a reader ignores the fields that a later release adds."""
+
+
+def decode_json(data: bytes, schema: type[T], code: Code, what: str) -> T:
+    """Decode `data`, or refuse it with `code` and a message about `what` it should have been."""
+    if _too_deep(data):
+        raise Refusal(code, f"{what} nests more than {MAX_NESTING} levels deep")
+    try:
+        return msgspec.json.decode(data, type=schema)
+    except msgspec.ValidationError as error:
+        raise Refusal(code, f"{what} has the wrong shape: {quoted(str(error))[1:-1]}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise Refusal(code, f"{what} is not valid JSON") from None
+
+
+def _too_deep(data: bytes) -> bool:
+    if data.count(b"[") + data.count(b"{") <= MAX_NESTING:
+        return False
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    depth, in_text = 0, False
+    for mark in unescaped.translate(None, _ALL_BUT_MARKS).replace(b'""', b""):
+        if mark == _QUOTE:
+            in_text = not in_text
+        elif not in_text:
+            depth += 1 if mark in b"[{" else -1
+            if depth > MAX_NESTING:
+                return True
+    return False

@@ -1,0 +1,107 @@
+"""Text with `${...}` in it: whether every caller can fill it, and whether two could fill it alike."""
+
+import string
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from carnet.common.errors import quoted
+from carnet.common.names import Syntax
+from carnet.common.problems import DataPath, Problem, warning
+from carnet.common.templates import PLACEHOLDER, placeholders
+from carnet.common.text_checks import Problems
+from carnet.policy.checks.conditions import Sources
+from carnet.policy.checks.sources import CALLER_VALUES, unknown_attribute
+from carnet.policy.model import (
+    AwsSource,
+    GitHubSource,
+    GitLabSource,
+    KubernetesSource,
+    NomadSource,
+    SpiffeSource,
+)
+from carnet.sources.base import has_attribute
+
+_SEGMENT_CHARACTERS = frozenset(string.ascii_letters + string.digits + "._-")
+
+# Attributes whose every value holds this character.
+_ALWAYS_HOLDS: dict[type, dict[str, str]] = {
+    NomadSource: {"sub": ":"},
+    KubernetesSource: {"sub": ":"},
+    GitHubSource: dict.fromkeys(("repository", "ref", "workflow_ref", "job_workflow_ref"), "/"),
+    GitLabSource: dict.fromkeys(("project_path", "job_project_path", "ref_path"), "/"),
+    SpiffeSource: {"sub": "/", "path": "/"},
+    AwsSource: {"role_arn": ":", "instance_arn": ":"},
+}
+
+
+def shortest(template: str) -> str:
+    return PLACEHOLDER.sub("a", template)
+
+
+@dataclass
+class TemplateChecker:
+    """Those who will fill the templates of one workload or attestor."""
+
+    sources: Sources
+    in_name: frozenset[str] = frozenset()  # values that must also be legal segments of the workload's name
+    _lacking: dict[str, str | None] = field(default_factory=dict)
+
+    def check(self, path: DataPath, template: str, each: Syntax, whole: Syntax, what: str) -> Problems:
+        """`each` judges one value, and `whole` the text that they make, as in a request."""
+        if "${" not in template and whole.allows(template):
+            return
+        if "${" in shortest(template):
+            yield Problem(path, f"a ${{ in {quoted(template)} is not closed: write ${{attribute}}")
+            return
+        for name in dict.fromkeys(placeholders(template)):
+            yield from self._check_value(path, name, each)
+        # Some syntaxes have a least length, so a longer value may fit where the shortest does not.
+        if not any(whole.allows(PLACEHOLDER.sub(value, template)) for value in ("a", "aaaaaa")):
+            yield Problem(path, f"{quoted(template)} cannot be {what}: use {whole.hint}")
+
+    def check_unambiguous(self, path: DataPath, template: str, each: Syntax) -> Problems:
+        """Each value but the last must be ended by a character that it cannot hold."""
+        if template.count("${") < 2:
+            return
+        if len(self.sources) == 1:
+            template = template.replace("${source}", next(iter(self.sources)))
+        _, *rest = PLACEHOLDER.split(template)
+        filled, following = rest[0::2], rest[1::2]
+        if len(set(filled)) < 2:
+            return
+        for name, text in zip(filled[:-1], following, strict=False):
+            if all(self._may_hold(name, character, each) for character in text):
+                example = f"one caller's ${{{name}}} could run on into the value after it"
+                fix = "use one value, or part them with a character that the first cannot hold"
+                yield Problem(
+                    path, f"different values could render {quoted(template)} alike, as {example}: {fix}"
+                )
+                return
+
+    def _check_value(self, path: DataPath, name: str, each: Syntax) -> Problems:
+        if name in CALLER_VALUES:
+            return
+        if name not in self._lacking:
+            lacking = (key for key, source in self.sources.items() if not has_attribute(source, name))
+            self._lacking[name] = next(lacking, None)
+        if (source_name := self._lacking[name]) is not None:
+            yield unknown_attribute(path, source_name, self.sources[source_name], name)
+        elif (held := self._always_held.get(name)) and not each.allows(f"a{held}a"):
+            message = f"{name} always holds a {held}, so every request would be refused"
+            yield warning(path, f"{message}: use an attribute made of {each.hint}")
+
+    def _may_hold(self, name: str, character: str, each: Syntax) -> bool:
+        if name == "source":
+            return character in self._source_characters
+        return each.allows(f"a{character}a") and (
+            name not in self.in_name or character in _SEGMENT_CHARACTERS
+        )
+
+    @cached_property
+    def _source_characters(self) -> set[str]:
+        return set("".join(self.sources))
+
+    @cached_property
+    def _always_held(self) -> dict[str, str]:
+        tables = (_ALWAYS_HOLDS.get(type(source), {}) for source in self.sources.values())
+        return {name: character for table in tables for name, character in table.items()}

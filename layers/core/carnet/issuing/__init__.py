@@ -1,0 +1,1 @@
+"""From an authenticated request to a JWT, a certificate or a cloud's credential."""

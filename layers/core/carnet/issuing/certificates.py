@@ -1,0 +1,100 @@
+"""What a workload's certificate says. Of the caller's CSR, only the public key gets in."""
+
+from datetime import UTC, datetime
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from carnet.authn.key_sets import RSA_BITS
+from carnet.common.errors import Code, Refusal, Unavailable
+from carnet.common.limits import CLOCK_SKEW, KIB, MAX_CSR
+from carnet.policy.decide import Grant
+from carnet.policy.model import X509Identity
+
+LeafKey = rsa.RSAPublicKey | ec.EllipticCurvePublicKey | ed25519.Ed25519PublicKey
+
+# No common name: some verifiers would take one for a host name.
+_SUBJECT = x509.Name([x509.NameAttribute(NameOID.ORGANIZATION_NAME, "Carnet workload")])
+_CURVES = (ec.SECP256R1, ec.SECP384R1, ec.SECP521R1)
+_RSA_EXPONENTS = range(65537, 2**32)
+
+
+def key_of_csr(pem: str) -> LeafKey:
+    if len(pem) > MAX_CSR:
+        raise Refusal(Code.TOO_LARGE, f"a CSR may take {MAX_CSR // KIB} KiB")
+    try:
+        csr = x509.load_pem_x509_csr(pem.encode())
+        key = _strong(csr.public_key())
+        signed = csr.is_signature_valid
+    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+        raise Refusal(
+            Code.INVALID_CSR, "`csr` is not a PEM certificate request that Carnet can read"
+        ) from None
+    if not signed:
+        raise Refusal(Code.INVALID_CSR, "the CSR is not signed by its own key")
+    return key
+
+
+def leaf(
+    grant: Grant, key: LeafKey, root: x509.Certificate, serial: int, now: float
+) -> x509.CertificateBuilder:
+    identity = grant.identity
+    if not isinstance(identity, X509Identity):
+        raise TypeError("only an x509 identity has a certificate")
+    ends = min(_moment(now + identity.seconds), root.not_valid_after_utc)
+    if ends <= _moment(now):
+        raise Unavailable("the X.509 root has expired; the keys function replaces it")
+    names = [
+        x509.UniformResourceIdentifier(grant.subject),
+        *map(x509.DNSName, dict.fromkeys(identity.dns_names)),
+    ]
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        key_encipherment=isinstance(key, rsa.RSAPublicKey),
+        content_commitment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=False,
+        crl_sign=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    purposes = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
+    root_id = root.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
+    return (
+        x509.CertificateBuilder()
+        .subject_name(_SUBJECT)
+        .issuer_name(root.subject)
+        .public_key(key)
+        .serial_number(serial)
+        .not_valid_before(max(_moment(now - CLOCK_SKEW), root.not_valid_before_utc))
+        .not_valid_after(ends)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(purposes, critical=False)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(root_id), critical=False
+        )
+    )
+
+
+def _strong(key: object) -> LeafKey:
+    match key:
+        case rsa.RSAPublicKey() if key.key_size in RSA_BITS and key.public_numbers().e in _RSA_EXPONENTS:
+            return key
+        case ec.EllipticCurvePublicKey() if isinstance(key.curve, _CURVES):
+            return key
+        case ed25519.Ed25519PublicKey():
+            return key
+    message = (
+        "the CSR's key is weak or unusual: use P-256, P-384, P-521, Ed25519, or RSA of 2048 to 8192 bits"
+    )
+    raise Refusal(Code.INVALID_CSR, message)
+
+
+def _moment(epoch: float) -> datetime:
+    return datetime.fromtimestamp(int(epoch), UTC)

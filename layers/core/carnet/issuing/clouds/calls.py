@@ -1,0 +1,137 @@
+"""What a call to any cloud needs: settings, one deadline for all its tries, and a reply read with care."""
+
+import re
+from collections.abc import Callable
+from random import uniform
+from time import monotonic, sleep
+from typing import Annotated, NamedTuple, TypeVar
+from urllib.parse import urlencode
+
+from msgspec import Meta
+
+from carnet.api.schemas.public import Credential
+from carnet.common.errors import CloudRefusal, Code, Failure, Refusal, Unavailable
+from carnet.common.limits import DAY, KIB
+from carnet.common.schema import Lenient, decode_json
+from carnet.runtime import http
+from carnet.runtime.settings import Settings
+
+T = TypeVar("T")
+
+MAX_TRIES = 3
+MAX_REPLY = 64 * KIB
+PAUSE = (0.02, 0.1)  # seconds between tries
+
+# A credential goes on into headers and config files, so it must be one printable word.
+Secret = Annotated[str, Meta(pattern=r"\A[!-~]+\Z")]
+
+_CLOUD_CODE = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+_BUSY_STATUSES = {408, 429}
+
+
+class CloudSettings(Settings, frozen=True, kw_only=True):
+    cloud_timeout: float = 1.5  # seconds for all tries together: boto3 waits 2 for our whole reply
+    cloud_ca_pem: str | None = None  # trusted for Google and Entra, in place of the public CAs
+    google_sts_url: str = "https://sts.googleapis.com"
+    google_iam_url: str = "https://iamcredentials.googleapis.com"
+    entra_url: str = "https://login.microsoftonline.com"
+
+
+class CloudCredential(NamedTuple):
+    credential: Credential
+    expires_at: int
+
+
+class OAuthToken(Lenient):
+    access_token: Secret
+    expires_in: Annotated[int, Meta(gt=0, le=7 * DAY)]
+
+
+class DoubtfulRefusal(CloudRefusal):
+    """A code that a passing fault can cause too. It is believed the second time."""
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self._ends = monotonic() + seconds
+
+    @property
+    def left(self) -> float:
+        return max(self._ends - monotonic(), 0.001)
+
+    def persist(self, cloud: str, attempt: Callable[[], T]) -> T:
+        """Tries again after a passing fault, while there is time."""
+        doubted = False
+        for tries_left in reversed(range(MAX_TRIES)):
+            try:
+                return attempt()
+            except DoubtfulRefusal as refusal:
+                if doubted:
+                    raise
+                doubted, fault = True, busy(cloud, refusal.cloud_code)
+            except Unavailable as unavailable:
+                fault = unavailable
+            pause = uniform(*PAUSE)  # noqa: S311 - jitter
+            if not tries_left or self.left < 2 * pause:
+                break
+            sleep(pause)
+        raise fault
+
+
+class Endpoint(NamedTuple):
+    """A cloud's JSON API. `judge` turns one of its error replies into our failure."""
+
+    cloud: str
+    url: str
+    judge: Callable[[http.Reply], Failure]
+    ca_pem: str | None
+
+    def post_form(self, fields: dict[str, str], deadline: Deadline) -> OAuthToken:
+        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        return self.post(headers, urlencode(fields).encode(), OAuthToken, deadline)
+
+    def post(self, headers: dict[str, str], body: bytes, schema: type[T], deadline: Deadline) -> T:
+        def attempt() -> T:
+            reply = http.request(
+                "POST",
+                self.url,
+                what=self.cloud,
+                timeout=deadline.left,
+                headers=headers,
+                body=body,
+                ca_pem=self.ca_pem,
+                max_bytes=MAX_REPLY,
+            )
+            if reply.status != 200:
+                raise self.judge(reply)
+            return read(self.cloud, reply, schema)
+
+        return deadline.persist(self.cloud, attempt)
+
+
+def read(cloud: str, reply: http.Reply, schema: type[T]) -> T:
+    try:
+        return decode_json(reply.body, schema, Code.UNAVAILABLE, "the reply")
+    except Refusal:
+        raise nonsense(cloud, reply.status) from None
+
+
+def verdict(cloud: str, status: int, code: object, *, passing: bool = False) -> Failure:
+    """Only a 4xx that names its reason is a refusal. Of the cloud's words, only that name is kept."""
+    if not isinstance(code, str) or not _CLOUD_CODE.fullmatch(code):
+        return nonsense(cloud, status)
+    if passing or status in _BUSY_STATUSES or not 400 <= status < 500:
+        return busy(cloud, code)
+    return CloudRefusal(cloud, code)
+
+
+def busy(cloud: str, code: str) -> Unavailable:
+    return Unavailable(f"{cloud} is unavailable ({code}); try again", cause=code)
+
+
+def nonsense(cloud: str, status: int) -> Unavailable:
+    return Unavailable(f"{cloud} sent no usable reply (HTTP {status}); try again", cause="UnusableReply")
+
+
+def bearer(token: str, scope: str, expires_at: float) -> CloudCredential:
+    return CloudCredential(Credential(access_token=token, token_type="Bearer", scope=scope), int(expires_at))

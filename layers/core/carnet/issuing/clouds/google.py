@@ -1,0 +1,75 @@
+"""Google: a federated token from its STS, and then a service account's token if the identity names one."""
+
+from datetime import datetime
+from typing import Annotated
+from urllib.parse import quote
+
+import msgspec
+
+from carnet.api.schemas.public import ACCESS_TOKEN_TYPE, JWT_TYPE, TOKEN_EXCHANGE
+from carnet.common.errors import Failure
+from carnet.common.schema import Lenient
+from carnet.issuing.clouds.calls import (
+    CloudCredential,
+    CloudSettings,
+    Deadline,
+    Endpoint,
+    Secret,
+    bearer,
+    nonsense,
+    read,
+    verdict,
+)
+from carnet.policy.model import GcpIdentity
+from carnet.runtime.http import Reply
+
+GOOGLE = "Google"
+CLOUD_PLATFORM = "https://www.googleapis.com/auth/cloud-platform"
+
+
+class _Status(Lenient):
+    status: str
+
+
+class _Error(Lenient):
+    error: str | _Status  # OAuth's shape from STS, and Google's own from IAM
+
+
+class _Impersonated(Lenient, rename="camel"):
+    access_token: Secret
+    expire_time: Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+def google_token(
+    settings: CloudSettings, identity: GcpIdentity, jwt: str, now: float, deadline: Deadline
+) -> CloudCredential:
+    scopes = identity.scopes or [CLOUD_PLATFORM]
+    scope = " ".join(scopes)
+    exchange = {
+        "grant_type": TOKEN_EXCHANGE,
+        "audience": identity.audience,
+        "scope": CLOUD_PLATFORM if identity.service_account else scope,  # impersonating needs the wide one
+        "requested_token_type": ACCESS_TOKEN_TYPE,
+        "subject_token_type": JWT_TYPE,
+        "subject_token": jwt,
+    }
+    sts = Endpoint(GOOGLE, f"{settings.google_sts_url}/v1/token", _judge, settings.cloud_ca_pem)
+    federated = sts.post_form(exchange, deadline)
+    if not identity.service_account:
+        return bearer(federated.access_token, scope, now + federated.expires_in)
+
+    account = f"projects/-/serviceAccounts/{quote(identity.service_account, safe='@')}"
+    token = sts._replace(url=f"{settings.google_iam_url}/v1/{account}:generateAccessToken").post(
+        {"Authorization": f"Bearer {federated.access_token}", "Content-Type": "application/json"},
+        msgspec.json.encode({"scope": scopes, "lifetime": f"{identity.seconds}s"}),
+        _Impersonated,
+        deadline,
+    )
+    if token.expire_time.timestamp() <= now:
+        raise nonsense(GOOGLE, 200)
+    return bearer(token.access_token, scope, token.expire_time.timestamp())
+
+
+def _judge(reply: Reply) -> Failure:
+    error = read(GOOGLE, reply, _Error).error
+    return verdict(GOOGLE, reply.status, error if isinstance(error, str) else error.status)

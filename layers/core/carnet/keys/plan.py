@@ -1,0 +1,158 @@
+"""Rotation, for token keys and roots alike. Each step takes a keyring and gives the next one.
+
+A step judges the keyring that it is given, and nothing that was read earlier. So any step may be
+repeated, or applied after another run's.
+"""
+
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from carnet.common.durations import format_duration
+from carnet.common.errors import Code, Refusal, Unavailable, quoted
+from carnet.common.limits import MINUTE
+from carnet.keys.keyring import KINDS, Keyring, Kind, SigningKey, Withdrawn
+from carnet.keys.schedule import RotationSchedule, can_sign, gone_at
+from carnet.storage.records import PolicyHead
+
+# A root is asked for just before its policy is applied. Meanwhile the old policy must not undo that.
+ROOT_ASK_HOLDS = 15 * MINUTE
+
+
+def advance(ring: Keyring, schedule: RotationSchedule, now: int) -> Keyring:
+    """Every change of state that the time calls for."""
+    for key in ring.keys:
+        outlived = key.state == "retired" and gone_at(key) <= now
+        if outlived or (key.state == "prepared" and not can_sign(ring, key, now)):
+            ring = _withdraw(ring, key, now)
+    for kind in KINDS:
+        active, successor = ring.first(kind, "active"), _successor(ring, kind, now)
+        # With no key that can sign, waiting for verifiers' caches would only lengthen the outage.
+        urgent = active is None or not can_sign(ring, active, now)
+        due = active is not None and schedule.due_at(active) <= now
+        if not is_wanted(ring, kind):
+            ring = _lapse(ring, kind, now) if urgent or due else ring
+        elif successor and (urgent or (due and schedule.is_ready(successor, now))):
+            ring = _promote(ring, successor, now)
+    return ring
+
+
+def is_wanted(ring: Keyring, kind: Kind) -> bool:
+    return kind == "token" or ring.trust_domain is not None
+
+
+def lacks_successor(ring: Keyring, kind: Kind) -> bool:
+    return is_wanted(ring, kind) and ring.first(kind, "prepared") is None
+
+
+def rotate(
+    ring: Keyring, outgoing: SigningKey, schedule: RotationSchedule, now: int, *, emergency: bool
+) -> Keyring:
+    active = ring.first(outgoing.kind, "active")
+    if active is None or active.kid != outgoing.kid:
+        return ring  # another run has rotated it
+    successor = _required_successor(ring, active.kind, now)
+    if emergency or schedule.is_ready(successor, now):
+        return _promote(ring, successor, now)
+    ready_at = schedule.ready_at(successor)
+    why = (
+        f"has not been seen at {ring.issuer}; check that the URL is public"
+        if ready_at is None
+        else f"may sign in {format_duration(ready_at - now)}, when verifiers have had time to fetch it"
+    )
+    raise Refusal(Code.KEY_NOT_READY, f"the next key {why}. `--emergency` rotates without waiting")
+
+
+def revoke(ring: Keyring, kid: str, now: int) -> Keyring:
+    key = next((key for key in ring.keys if key.kid == kid), None)
+    if key is None:
+        if any(gone.kid == kid for gone in ring.withdrawn):
+            return ring
+        raise Refusal(Code.KEY_NOT_FOUND, f"no key has the id {quoted(kid)}; `carnet keys list` shows them")
+    if key.state == "active" and is_wanted(ring, key.kind):
+        ring = _promote(ring, _required_successor(ring, key.kind, now), now)
+    return _withdraw(ring, key, now)
+
+
+def ask_for_root(ring: Keyring, trust_domain: str, now: int) -> Keyring:
+    return replace(ring, trust_domain=trust_domain, root_asked_at=now)
+
+
+def follow_policy(ring: Keyring, policy: PolicyHead | None, now: int) -> Keyring:
+    if now < ring.root_asked_at + ROOT_ASK_HOLDS:
+        return ring
+    return replace(ring, trust_domain=policy.trust_domain if policy and policy.needs_root else None)
+
+
+def set_issuer(ring: Keyring, issuer: str, *, may_change: bool, may_go_back: bool) -> Keyring:
+    if issuer == ring.issuer:
+        return ring
+    if not (may_change or (may_go_back and issuer == ring.previous_issuer)):
+        message = (
+            f"the issuer would change from {ring.issuer} to {issuer}, and every cloud that trusts the first "
+            "would refuse Carnet's tokens. To go ahead, deploy with AllowIssuerChange=true"
+        )
+        raise Refusal(Code.NEEDS_CONFIRMATION, message)
+    unseen = tuple(replace(key, readable_since=None) for key in ring.keys)
+    return replace(ring, issuer=issuer, previous_issuer=ring.issuer, keys=unseen)
+
+
+def note_published(ring: Keyring, kids: Collection[str]) -> Keyring:
+    keys = (replace(key, published=True) if key.kid in kids else key for key in ring.keys)
+    return replace(ring, keys=tuple(keys))
+
+
+def note_readable(ring: Keyring, readable: Mapping[str, bool], now: int) -> Keyring:
+    """A verifier may cache an answer that lacked a key, so such an answer restarts that key's wait."""
+    for key in ring.keys:
+        if readable.get(key.kid) is False:
+            ring = _with(ring, replace(key, readable_since=None))
+        elif readable.get(key.kid) and key.readable_since is None:
+            ring = _with(ring, replace(key, readable_since=now))
+    return ring
+
+
+def note_lost(ring: Keyring, lost: Mapping[str, bool]) -> Keyring:
+    return replace(ring, keys=tuple(replace(key, lost=lost.get(key.kid, key.lost)) for key in ring.keys))
+
+
+def numbered(before: Keyring, after: Keyring, now: int) -> Keyring:
+    """Counting in seconds keeps the sequence rising even when the table is restored from a backup."""
+    if [key.kid for key in before.keys] == [key.kid for key in after.keys]:
+        return after
+    return replace(after, sequence=max(before.sequence + 1, now))
+
+
+def _successor(ring: Keyring, kind: Kind, now: int) -> SigningKey | None:
+    prepared = ring.first(kind, "prepared")
+    return prepared if prepared and prepared.published and can_sign(ring, prepared, now) else None
+
+
+def _required_successor(ring: Keyring, kind: Kind, now: int) -> SigningKey:
+    if successor := _successor(ring, kind, now):
+        return successor
+    raise Unavailable("no key is ready to take over, so nothing was changed; try again", cause="NoSuccessor")
+
+
+def _promote(ring: Keyring, successor: SigningKey, now: int) -> Keyring:
+    return _with(_retire(ring, successor.kind, now), replace(successor, state="active", since=now))
+
+
+def _lapse(ring: Keyring, kind: Kind, now: int) -> Keyring:
+    if prepared := ring.first(kind, "prepared"):
+        ring = _withdraw(ring, prepared, now)
+    return _retire(ring, kind, now)
+
+
+def _retire(ring: Keyring, kind: Kind, now: int) -> Keyring:
+    active = ring.first(kind, "active")
+    return _with(ring, replace(active, state="retired", since=now)) if active else ring
+
+
+def _withdraw(ring: Keyring, key: SigningKey, now: int) -> Keyring:
+    others = tuple(other for other in ring.keys if other.kid != key.kid)
+    return replace(ring, keys=others, withdrawn=(*ring.withdrawn, Withdrawn(key.arn, key.kid, now)))
+
+
+def _with(ring: Keyring, changed: SigningKey) -> Keyring:
+    return replace(ring, keys=tuple(changed if key.kid == changed.kid else key for key in ring.keys))

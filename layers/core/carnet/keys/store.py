@@ -1,0 +1,76 @@
+"""The keyring in the table, and the two things that follow from it: the head and the public documents."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from carnet.keys import documents, plan
+from carnet.keys.keyring import Keyring
+from carnet.runtime.telemetry import log
+from carnet.storage import layout
+from carnet.storage.bucket import Bucket
+from carnet.storage.records import PolicyHead
+from carnet.storage.table import ItemKey, Table, put, until_committed
+
+KEYRING = ItemKey(Keyring, "keyring")
+
+
+class KeyringStore:
+    def __init__(self, table: Table, bucket: Bucket, first_issuer: str) -> None:
+        self._table, self._bucket = table, bucket
+        self._empty = Keyring(issuer=first_issuer)
+
+    def read(self, now: int) -> Keyring:
+        return self._table.get(KEYRING, now) or self._empty
+
+    def policy(self, now: int) -> PolicyHead | None:
+        return self._table.get(layout.POLICY_HEAD, now)
+
+    def update(self, step: Callable[[Keyring], Keyring], now: int) -> Keyring:
+        """Applies `step` to the latest keyring. The head changes in the same transaction, or is repaired."""
+
+        def attempt() -> Keyring | None:
+            found = self._table.read([KEYRING, layout.KEY_HEAD], now)
+            stored, head = found[KEYRING], found[layout.KEY_HEAD]
+            before = stored or self._empty
+            after = plan.numbered(before, step(before), now)
+            writes = [put(KEYRING, after, replacing=stored, now=now)]
+            if (wanted := after.head) and wanted != (head and replace(head, revision="")):
+                writes.append(put(layout.KEY_HEAD, wanted, replacing=head, now=now))
+            elif after == before:
+                return after
+            if not self._table.commit(*writes):
+                return None
+            _log_changes(before, after)
+            return after
+
+        return until_committed(attempt)
+
+    def publish(self, now: int) -> Keyring:
+        """Returns once every document has been read back as the latest keyring has it."""
+
+        def attempt() -> Keyring | None:
+            # Documents first, keyring second: what a slow run writes is never older than what it replaces.
+            found = {name: self._bucket.get(documents.object_of(name)) for name in documents.NAMES}
+            ring = self.read(now)
+            settled = True
+            for name, body in documents.render(ring).items():
+                stored = found[name]
+                if stored is None or stored.body != body:
+                    settled = False
+                    key, content_type = documents.object_of(name), documents.type_of(name)
+                    if self._bucket.replace(key, body, content_type, replacing=stored):
+                        log.info("document published", extra={"document": name})
+            return ring if settled else None
+
+        kids = {key.kid for key in until_committed(attempt).keys}
+        return self.update(lambda ring: plan.note_published(ring, kids), now)
+
+
+def _log_changes(before: Keyring, after: Keyring) -> None:
+    old = {key.kid: key.state for key in before.keys}
+    new = {key.kid: key.state for key in after.keys}
+    for key in {key.kid: key for key in (*before.keys, *after.keys)}.values():
+        if old.get(key.kid) != new.get(key.kid):
+            state = new.get(key.kid, "gone")
+            log.info("key changed", extra={"kid": key.kid, "kind": key.kind, "arn": key.arn, "state": state})

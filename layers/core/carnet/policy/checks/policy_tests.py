@@ -1,0 +1,125 @@
+"""A policy's `tests`, run through the decision that requests get."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from carnet.authn.caller import Caller, Via
+from carnet.common.errors import Code, Refusal, quoted
+from carnet.common.problems import DataPath, Problem, warning
+from carnet.common.templates import placeholders
+from carnet.common.text_checks import Problems
+from carnet.policy.checks.sources import unknown_attribute, unknown_source
+from carnet.policy.decide import NOTHING_REVOKED, OutputFormat, decide
+from carnet.policy.index import PolicyIndex
+from carnet.policy.matching import Mismatch
+from carnet.policy.model import CompiledPolicy, Glob, Policy, PolicyTest, TokenSource, Value
+from carnet.sources.base import allocation_of, has_attribute
+
+ANY_ALLOCATION = "allocation"  # for a test that gives no attribute to name one
+_RULES_EXAMINED = 2000  # for each failed test
+
+
+class Outcome(NamedTuple):
+    passed: bool
+    result: str  # the identity in full, or the refusal's code
+    problem: Problem | None  # why it failed, or why its passing proves little
+
+
+class _QuietRulebook(PolicyIndex):
+    """Most refusals here are expected, so none pays for a search for the nearest rule."""
+
+    def nearest(self, caller: Caller, identity: str, *, examine: int | None = None) -> None:
+        return None
+
+
+def check_tests(policy: Policy) -> Problems:
+    """A slip in a `deny` test would make it pass for ever."""
+    declared = {name for workload in policy.workloads.values() for name in workload.identities}
+    for at, test in enumerate(policy.tests):
+        path: DataPath = ("tests", at)
+        if (source := policy.sources.get(test.source)) is None:
+            yield unknown_source((*path, "source"), policy, test.source)
+            continue
+        for name in test.attributes:
+            if not has_attribute(source, name):
+                yield unknown_attribute((*path, "attributes", name), test.source, source, name)
+        if test.expect == "deny" and test.identity.rpartition("/")[2] not in declared:
+            message = f"no workload has the identity {quoted(test.identity)}, so this test proves little"
+            yield warning((*path, "identity"), f"{message}: check its spelling")
+
+
+def run_policy_tests(policy: Policy) -> Iterator[Outcome]:
+    """For a policy with no other error."""
+    compiled = CompiledPolicy(1, policy)
+    quiet, book = _QuietRulebook(compiled, ""), PolicyIndex(compiled, "")
+    for at, test in enumerate(policy.tests):
+        caller = _caller(policy, test)
+        try:
+            grant = decide(quiet, caller, test.identity, OutputFormat.ANY, NOTHING_REVOKED)
+        except Refusal as refusal:
+            if test.expect == "deny":
+                doubt = _doubt(quiet, caller, test, refusal)
+                yield Outcome(True, refusal.code, warning(("tests", at), doubt) if doubt else None)
+            else:
+                why = f"expected allow, but got {refusal.code}: {_cause(book, caller, test, refusal)}"
+                yield Outcome(False, refusal.code, Problem(("tests", at), why))
+        else:
+            rule = f"match[{grant.entry.position}] of {quoted(grant.entry.workload)}"
+            failure = Problem(("tests", at), f"expected deny, but {rule} allows it: narrow that rule")
+            passed = test.expect == "allow"
+            yield Outcome(passed, grant.full_name, None if passed else failure)
+
+
+def show_value(value: Value | list[str] | None) -> str:
+    """As it would be written in a policy."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(show_value, value))}]"
+    if isinstance(value, Glob):
+        return f"{{glob: {quoted(value.glob)}}}"
+    return "missing" if value is None else quoted(value)
+
+
+def _caller(policy: Policy, test: PolicyTest) -> Caller:
+    source, allocation = policy.sources[test.source], ANY_ALLOCATION
+    if isinstance(source, TokenSource):
+        with suppress(Refusal):
+            allocation = allocation_of(source, test.attributes)
+    return Caller(test.source, allocation, test.attributes, Via())
+
+
+def _cause(book: PolicyIndex, caller: Caller, test: PolicyTest, refusal: Refusal) -> str:
+    if refusal.code in (Code.NO_MATCHING_WORKLOAD, Code.IDENTITY_NOT_FOUND):
+        nearest = book.nearest(caller, test.identity, examine=_RULES_EXAMINED)
+        if nearest and nearest.mismatches:
+            misses = "; ".join(map(_describe, nearest.mismatches))
+            return f"in match[{nearest.rule}] of {quoted(nearest.workload)}, {misses}"
+    return refusal.message
+
+
+def _describe(miss: Mismatch) -> str:
+    if miss.excepted:
+        return f"`except` leaves out {miss.attribute} {show_value(miss.actual)}"
+    if miss.expected == []:
+        return f"{miss.attribute} must name {show_value(miss.actual)}"
+    return f"{miss.attribute} must be {show_value(miss.expected)}, but is {show_value(miss.actual)}"
+
+
+def _doubt(book: PolicyIndex, caller: Caller, test: PolicyTest, refusal: Refusal) -> str | None:
+    """A rule lets this caller in, and only the way that the test asks keeps it out."""
+    if refusal.code is Code.AMBIGUOUS_IDENTITY:
+        return "this is denied only because the short name is ambiguous: name the identity in full"
+    if refusal.code is Code.INVALID_ATTRIBUTE:
+        for entry in book.matching(caller):
+            identity = book.policy.workloads[entry.workload].identities.get(test.identity.rpartition("/")[2])
+            needed = placeholders(entry.workload + msgspec.json.encode(identity).decode()) if identity else []
+            source = book.policy.sources[test.source]
+            if left_out := [
+                name for name in needed if has_attribute(source, name) and name not in caller.values
+            ]:
+                return (
+                    f"a rule matches, and this is denied only for lack of {left_out[0]}: add it to the test"
+                )
+    return None

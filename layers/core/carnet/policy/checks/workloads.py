@@ -1,0 +1,93 @@
+"""Workloads: their names and their rules."""
+
+from collections.abc import Iterator
+
+from carnet.common import names
+from carnet.common.errors import quoted
+from carnet.common.problems import DataPath, Problem
+from carnet.common.templates import PLACEHOLDER, placeholders
+from carnet.common.text_checks import Problems, check_syntax
+from carnet.identities.template_checks import TemplateChecker, shortest
+from carnet.policy.checks.collisions import Name, check_collisions
+from carnet.policy.checks.conditions import Sources, check_exception, check_where
+from carnet.policy.checks.identities import check_identity
+from carnet.policy.checks.sources import unknown_source
+from carnet.policy.model import Policy, Rule, Workload
+
+
+def check_workloads(policy: Policy) -> Problems:
+    all_names: list[Name] = []
+    for name, workload in policy.workloads.items():
+        path: DataPath = ("workloads", name)
+        sources = _known(policy, [source for rule in workload.match for source in rule.sources])
+        callers = TemplateChecker(sources, frozenset(placeholders(name)))
+        if len(name) > names.MAX_SPIFFE_ID:
+            yield Problem(path, f"a subject may take {names.MAX_SPIFFE_ID} bytes: shorten this name")
+            continue
+        spellings = list(_spellings(name, sources))
+        all_names += spellings
+        yield from _name(path, name, workload, callers)
+        if any(segments[0] == names.RESERVED_ROOT for _, segments in spellings):
+            yield Problem(
+                path, "this name lies under /spire, which is for agents: start it with another segment"
+            )
+
+        if not workload.match:
+            yield Problem((*path, "match"), "nothing can match this workload: add a rule, or remove it")
+        for at, rule in enumerate(workload.match):
+            yield from _rule((*path, "match", at), policy, rule)
+
+        if not workload.identities:
+            yield Problem((*path, "identities"), "this workload has no identity: add one, or remove it")
+        stem = len(names.spiffe_id(policy.trust_domain, shortest(name), ""))
+        for short_name, identity in workload.identities.items():
+            here = (*path, "identities", short_name)
+            yield from check_syntax(here, short_name, names.NAME, "an identity's name")
+            yield from check_identity(here, identity, callers, subject_length=stem + len(short_name))
+    yield from check_collisions(all_names)
+
+
+def _known(policy: Policy, source_names: list[str]) -> Sources:
+    return {name: policy.sources[name] for name in source_names if name in policy.sources}
+
+
+def _spellings(name: str, sources: Sources) -> Iterator[Name]:
+    """`${source}` has few values, and all are known, so it counts as each of them and not as anything."""
+    segments = name.split("/")
+    if "${source}" not in segments:
+        yield name, segments
+        return
+    for source in sources:
+        yield name, [source if segment == "${source}" else segment for segment in segments]
+
+
+def _name(path: DataPath, name: str, workload: Workload, callers: TemplateChecker) -> Problems:
+    segments = name.split("/")
+    if "" in segments:
+        yield Problem(
+            path, "the name has an empty segment: remove the / at its start or end, or the double /"
+        )
+    for segment in filter(None, segments):
+        if PLACEHOLDER.search(segment) and not PLACEHOLDER.fullmatch(segment):
+            message = f"in a workload's name ${{...}} fills a whole segment, unlike in {quoted(segment)}"
+            yield Problem(path, f"{message}: put a / on each side of it")
+        else:
+            yield from callers.check(path, segment, names.SEGMENT, names.SEGMENT, "a segment of a name")
+    tells_sources_apart = len(callers.sources) < 2 or "source" in callers.in_name
+    if callers.in_name and not (tells_sources_apart or workload.same_across_sources):
+        message = "callers of different sources could render this name alike"
+        fix = "add a ${source} segment or, if they are the same app, `same_across_sources: true`"
+        yield Problem(path, f"{message}: {fix}")
+
+
+def _rule(path: DataPath, policy: Policy, rule: Rule) -> Problems:
+    if not rule.sources:
+        yield Problem((*path, "source"), "an empty list matches nothing: name a source")
+    for name in rule.sources:
+        if name not in policy.sources:
+            yield unknown_source((*path, "source"), policy, name)
+    sources = _known(policy, rule.sources)
+    yield from check_where((*path, "where"), rule.where, sources)
+    for at, exception in enumerate(rule.exceptions):
+        here = (*path, "except", at) if isinstance(rule.except_, list) else (*path, "except")
+        yield from check_exception(here, exception, sources)

@@ -1,0 +1,117 @@
+"""The decision. Requests, `policy test` and `explain` all come through here."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from carnet.authn.caller import Caller
+from carnet.common.errors import Code, Refusal, quoted
+from carnet.common.templates import render_identity, render_subject, render_workload
+from carnet.policy.index import IndexedRule, PolicyIndex
+from carnet.policy.model import AwsIdentity, GcpIdentity, Identity
+from carnet.revocation.blocks import Block, blocks_on_caller, blocks_on_identity, refuse_if_blocked
+
+# Bounds the cost of a refusal. `carnet explain` searches every rule.
+RULES_EXAMINED_FOR_AUDIT = 200
+
+
+class OutputFormat(Enum):
+    """What the caller wants in hand, and the types of identity that can give it."""
+
+    JWT = "a JWT", ("jwt", "aws", "gcp", "azure")
+    CREDENTIAL = "a cloud's credential", ("aws", "gcp", "azure")
+    AWS_CREDENTIALS = "AWS credentials", ("aws",)
+    ACCESS_TOKEN = "an access token", ("gcp", "azure")
+    CERTIFICATE = "a certificate", ("x509",)
+    ANY = "anything", ("jwt", "aws", "gcp", "azure", "x509")  # for questions; nothing is signed in this form
+
+
+@dataclass(frozen=True, slots=True)
+class Revocations:
+    """What has been taken away, as of this request's consistent read."""
+
+    blocks: frozenset[Block]
+    stopped: bool
+
+
+NOTHING_REVOKED = Revocations(frozenset(), stopped=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """Leave to sign one thing. Only `decide` makes one, and the signer takes nothing else."""
+
+    caller: Caller
+    workload: str
+    name: str
+    identity: Identity  # with every `${...}` filled
+    subject: str
+    form: OutputFormat
+    entry: IndexedRule
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.workload}/{self.name}"
+
+
+def decide(
+    book: PolicyIndex, caller: Caller, wanted: str, form: OutputFormat, standing: Revocations
+) -> Grant:
+    if standing.stopped:
+        raise Refusal(Code.ALLOCATION_STOPPED, f"the allocation {quoted(caller.allocation)} has been stopped")
+    refuse_if_blocked(standing.blocks, blocks_on_caller(caller.source, caller.allocation, caller.via))
+
+    entry, workload, name = _find(book, caller, wanted)
+    declared = book.policy.workloads[entry.workload].identities[name]
+    try:
+        refuse_if_blocked(standing.blocks, blocks_on_identity(name, workload, entry.workload))
+        _check_form(declared, name, form)
+        subject = render_subject(book.policy.trust_domain, workload, name, declared)
+        identity = render_identity(declared, caller.values)
+    except Refusal as refusal:
+        refusal.detail["workload"] = workload  # so that the audit log finds it by workload
+        raise
+    return Grant(caller, workload, name, identity, subject, form, entry)
+
+
+def _find(book: PolicyIndex, caller: Caller, wanted: str) -> tuple[IndexedRule, str, str]:
+    wanted_workload, qualified, name = wanted.rpartition("/")
+    matched = book.matching(caller)
+    offering = [entry for entry in matched if name in book.policy.workloads[entry.workload].identities]
+    if qualified:
+        offering = [entry for entry in offering if _goes_by(entry.workload, wanted_workload, caller)]
+    if len(offering) == 1:
+        return offering[0], render_workload(offering[0].workload, caller.values), name
+    if offering:
+        message = f"several of your workloads have {quoted(name)}: ask for it in full, as WORKLOAD/{name}"
+        raise Refusal(Code.AMBIGUOUS_IDENTITY, message, workloads=[entry.workload for entry in offering])
+
+    nearest = book.nearest(caller, wanted, examine=RULES_EXAMINED_FOR_AUDIT)
+    if matched:
+        message = f"no workload of this caller has the identity {quoted(wanted)}"
+        workloads = [entry.workload for entry in matched]
+        raise Refusal(Code.IDENTITY_NOT_FOUND, message, workloads=workloads, nearest=nearest)
+    raise Refusal(Code.NO_MATCHING_WORKLOAD, "no workload in the policy matches this caller", nearest=nearest)
+
+
+def _goes_by(template: str, wanted: str, caller: Caller) -> bool:
+    try:
+        return render_workload(template, caller.values) == wanted
+    except Refusal:
+        return False  # this caller has no legal name there, so it is not the one asked for
+
+
+def _check_form(identity: Identity, name: str, form: OutputFormat) -> None:
+    what, types = form.value
+    if identity.type not in types:
+        advice = "; send a csr to POST /v1/identities" if identity.type == "x509" else ""
+        raise Refusal(
+            Code.FORMAT_NOT_ALLOWED, f"{name} is of type {identity.type}, and cannot give {what}{advice}"
+        )
+    narrowed_by = None
+    if isinstance(identity, AwsIdentity) and identity.session_policy is not None:
+        narrowed_by = "session_policy"
+    if isinstance(identity, GcpIdentity) and identity.scopes:
+        narrowed_by = "scopes"
+    if form is OutputFormat.JWT and narrowed_by:
+        message = f"{name} sets {narrowed_by}, which a JWT's holder could drop: ask for the credential"
+        raise Refusal(Code.FORMAT_NOT_ALLOWED, message)

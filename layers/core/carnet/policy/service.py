@@ -1,0 +1,142 @@
+"""Applying a policy. Moving the head is the last step, so a refused or broken apply changes nothing."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from carnet.allocations.rules import is_stopped
+from carnet.api.operator_call import OperatorCall
+from carnet.api.schemas.admin import ApplyReply, ApplyRequest, PolicyChange, PolicyReply, RollbackRequest
+from carnet.common.errors import Code, Refusal, Unavailable, quoted
+from carnet.policy.checks import check_policy
+from carnet.policy.compiled import pack, unpack
+from carnet.policy.model import CompiledPolicy, Policy, X509Identity
+from carnet.storage import layout
+from carnet.storage.policies import require_policy
+from carnet.storage.records import Allocation, Applied, BlockRecord, PolicyHead, PolicyHistory
+from carnet.storage.table import put, until_committed
+
+HISTORY_KEPT = 200
+PROBLEMS_SHOWN = 10
+_VERSION = re.compile("[0-9a-f]{32}")
+
+
+@dataclass(frozen=True)
+class PolicyService:
+    issuer: str
+    ensure_root: Callable[[str], object]
+
+    def apply(self, call: OperatorCall, request: ApplyRequest) -> ApplyReply:
+        return self._put_in_force(call, unpack(request.policy), request, request.if_version)
+
+    def rollback(self, call: OperatorCall, request: RollbackRequest) -> ApplyReply:
+        head, history = _head_and_history(call)
+        earlier = request.to or next((one.version for one in history if one.version != head.version), None)
+        if earlier is None:
+            raise Refusal(Code.NOT_FOUND, "there is no earlier policy to go back to")
+        compiled = unpack(_stored(call, earlier, history))
+        # "The one before" means nothing if another operator applies one meanwhile.
+        return self._put_in_force(call, compiled, request, request.if_version or head.version)
+
+    def _put_in_force(
+        self, call: OperatorCall, compiled: CompiledPolicy, change: PolicyChange, if_version: str | None
+    ) -> ApplyReply:
+        policy, now = compiled.policy, call.now
+        _refuse_problems(policy, self.issuer)
+        version, packed = pack(compiled)
+        identities = (
+            identity for workload in policy.workloads.values() for identity in workload.identities.values()
+        )
+        needs_root = any(isinstance(identity, X509Identity) for identity in identities)
+
+        def attempt() -> ApplyReply | None:
+            snapshot = call.table.read([layout.POLICY_HEAD, layout.POLICY_HISTORY], now)
+            head, history = snapshot[layout.POLICY_HEAD], snapshot[layout.POLICY_HISTORY]
+            previous = head.version if head else None
+            call.line.policy_version, call.line.target = version, {"version": version, "previous": previous}
+            if if_version not in (None, previous):
+                raise Refusal(
+                    Code.VERSION_CONFLICT, f"the policy in force is {previous}, not {quoted(if_version)}"
+                )
+            if head and previous != version:
+                _confirm_losses(call, head, policy, change)
+            call.head.policies.store(version, packed)
+            if needs_root:
+                self.ensure_root(policy.trust_domain)
+            if previous == version:
+                return ApplyReply(version, previous, changed=False)
+            moved = PolicyHead(
+                version=version,
+                trust_domain=policy.trust_domain,
+                needs_root=needs_root,
+                blocks_version=head.blocks_version if head else "",
+            )
+            applied = [Applied(version, int(now), call.operator), *(history.applied if history else [])]
+            committed = call.table.commit(
+                put(layout.POLICY_HEAD, moved, replacing=head, now=now),
+                put(
+                    layout.POLICY_HISTORY,
+                    PolicyHistory(applied=applied[:HISTORY_KEPT]),
+                    replacing=history,
+                    now=now,
+                ),
+            )
+            return ApplyReply(version, previous, changed=True) if committed else None
+
+        return until_committed(attempt)
+
+
+def show(call: OperatorCall, version: str | None) -> PolicyReply:
+    head, history = _head_and_history(call)
+    version = version or head.version
+    return PolicyReply(version, _stored(call, version, history), history)
+
+
+def _head_and_history(call: OperatorCall) -> tuple[PolicyHead, list[Applied]]:
+    snapshot = call.table.read([layout.POLICY_HEAD, layout.POLICY_HISTORY], call.now)
+    history = snapshot[layout.POLICY_HISTORY]
+    return require_policy(snapshot[layout.POLICY_HEAD]), history.applied if history else []
+
+
+def _stored(call: OperatorCall, version: str, history: list[Applied]) -> bytes:
+    listed = any(applied.version == version for applied in history)
+    if listed or (_VERSION.fullmatch(version) and call.head.policies.holds(version)):
+        return call.head.policies.packed(version)
+    raise Refusal(Code.NOT_FOUND, f"no policy has the version {quoted(version)}")
+
+
+def _refuse_problems(policy: Policy, issuer: str) -> None:
+    """The command has checked it already, but an API's caller may be anything."""
+    errors = [problem for problem in check_policy(policy, issuer) if problem.is_error]
+    if errors:
+        shown = [f"{'.'.join(map(str, error.path))}: {error.message}" for error in errors[:PROBLEMS_SHOWN]]
+        raise Refusal(Code.INVALID_POLICY, "; ".join(shown))
+
+
+def _confirm_losses(call: OperatorCall, head: PolicyHead, policy: Policy, change: PolicyChange) -> None:
+    if head.trust_domain != policy.trust_domain and not change.change_trust_domain:
+        message = (
+            f"changing trust_domain from {head.trust_domain} changes every subject, and so breaks every "
+            "cloud's trust: if you mean it, add --change-trust-domain"
+        )
+        raise Refusal(Code.NEEDS_CONFIRMATION, message)
+    if change.force:
+        return
+    try:
+        dropped = call.head.policies.rulebook(head.version).policy.sources.keys() - policy.sources.keys()
+    except Unavailable as fault:
+        raise Unavailable(f"{fault.message} (--force skips the comparison with it)") from None
+    for source in sorted(dropped):
+        if _has_stops_or_blocks(call, source):
+            message = (
+                f"the source {source} has stops or blocks, which would not follow it to another name: "
+                "if you mean to drop it, add --force"
+            )
+            raise Refusal(Code.NEEDS_CONFIRMATION, message)
+
+
+def _has_stops_or_blocks(call: OperatorCall, source: str) -> bool:
+    blocks = (record.block for record in call.table.all(BlockRecord, layout.BLOCKS, call.now))
+    if any(block.kind in ("source", "key", "allocation") and block.name == source for block in blocks):
+        return True
+    return any(map(is_stopped, call.table.all(Allocation, layout.allocations_of(source), call.now)))

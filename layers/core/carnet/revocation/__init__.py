@@ -1,0 +1,1 @@
+"""Taking access away: stops, blocks, and what stays valid after them."""

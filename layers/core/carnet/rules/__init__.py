@@ -1,1 +1,0 @@
-"""Pure rules: no I/O, no clock. Each returns a value or raises a `Refusal`."""

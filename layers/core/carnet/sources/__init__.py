@@ -1,0 +1,1 @@
+"""The types of source. Each has one file that says all that Carnet knows about that platform."""

@@ -1,0 +1,53 @@
+"""The private bucket: compiled policies under `policies/`, and the published documents under `public/`."""
+
+from typing import Any, NamedTuple
+
+from botocore.exceptions import ClientError
+
+from carnet.runtime import aws
+
+_LOST_RACE = {"PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"}
+
+
+class Stored(NamedTuple):
+    body: bytes
+    etag: str
+
+
+class Bucket:
+    def __init__(self, name: str, timeout: float) -> None:
+        self._name = name
+        self._client = aws.client("s3", timeout)
+
+    def get(self, key: str) -> Stored | None:
+        """None if it is missing, which S3 tells only a role that may list the bucket."""
+        with aws.reaching("S3"):
+            try:
+                reply = self._client.get_object(Bucket=self._name, Key=key)
+            except ClientError as error:
+                if aws.error_code(error) == "NoSuchKey":
+                    return None
+                raise
+            return Stored(reply["Body"].read(), reply["ETag"])
+
+    def put(self, key: str, body: bytes, content_type: str) -> None:
+        with aws.reaching("S3"):
+            self._put(key, body, content_type)
+
+    def replace(self, key: str, body: bytes, content_type: str, *, replacing: Stored | None) -> bool:
+        """Write only if the bucket still holds `replacing`, or for None, nothing."""
+        condition = {"IfMatch": replacing.etag} if replacing else {"IfNoneMatch": "*"}
+        with aws.reaching("S3"):
+            try:
+                self._put(key, body, content_type, **condition)
+            except ClientError as error:
+                if aws.error_code(error) in _LOST_RACE:
+                    return False
+                raise
+        return True
+
+    def _put(self, key: str, body: bytes, content_type: str, **condition: str) -> Any:
+        reply = self._client.put_object(
+            Bucket=self._name, Key=key, Body=body, ContentType=content_type, **condition
+        )
+        return reply["ETag"]  # a 200 without one did not come from S3

@@ -1,0 +1,131 @@
+"""What the table holds. Times are epoch seconds. An item past its `expires_at` counts as absent."""
+
+from typing import Literal
+
+from carnet.authn.caller import Via
+from carnet.common.schema import Lenient
+from carnet.policy.model import Attributes
+from carnet.revocation.blocks import Block
+
+
+class Record(Lenient, kw_only=True):
+    revision: str = ""  # new with each write, so that a writer can ask "still as I read it?"
+    expires_at: int | None = None
+
+
+class Applied(Lenient):
+    version: str
+    at: int
+    by: str
+
+
+class PolicyHead(Record, kw_only=True):
+    """Written by the admin function."""
+
+    version: str
+    trust_domain: str
+    needs_root: bool = False  # the policy has an x509 identity
+    blocks_version: str = ""  # new with each block and unblock
+
+
+class PolicyHistory(Record, kw_only=True):
+    applied: list[Applied]  # newest first
+
+
+class ActiveKey(Lenient):
+    kid: str
+    arn: str
+
+
+class ActiveRoot(Lenient):
+    kid: str
+    arn: str
+    certificate: str  # PEM
+
+
+class KeyHead(Record, kw_only=True):
+    """Written by the keys function."""
+
+    active: ActiveKey
+    trusted_kids: list[str]  # token keys that are published and not revoked
+    root: ActiveRoot | None = None
+
+
+class Push(Lenient):
+    version: str
+    agent: str  # the reporter's handle
+
+
+class PushedHead(Record, kw_only=True):
+    """Written by the agents function; a ban or an eviction removes its reporter's entries."""
+
+    sources: dict[str, Push] = {}
+
+
+class SourceKeys(Record, kw_only=True):
+    """A source's key set: the last good one fetched, or the last one pushed."""
+
+    source: str
+    origin: str  # a hash of the source's settings, so that changing them drops the keys
+    jwks: str
+    as_of: float
+
+
+class Heartbeat(Record, kw_only=True):
+    source: str
+    agent_id: str
+    at: int
+
+
+class Allocation(Record, kw_only=True):
+    source: str
+    id: str
+    status: Literal["running", "stopped"]
+    since: int
+    attributes: Attributes = {}
+    workload: str | None = None  # the one that it was first seen as
+    agent: str | None = None  # the handle of the agent that it is placed on
+    reported_at: float = 0
+    stopped_by: str | None = None
+    kid: str | None = None  # of the source's key that verified its first token
+
+
+class BlockRecord(Record, kw_only=True):
+    block: Block
+    at: int
+    by: str
+    reason: str = ""
+
+
+class JoinToken(Record, kw_only=True):
+    attestor: str
+    suffix: str  # of the ID that its agent will get
+
+
+class Evidence(Lenient):
+    """What a `jwt` attestor was shown, kept to be checked against each day's policy and blocks."""
+
+    source: str
+    origin: str
+    audience: str
+    allocation: str
+    attributes: Attributes
+    via: Via
+
+
+class Agent(Record, kw_only=True):
+    handle: str  # a hash of attestor and evidence: the record's key, whatever its ID
+    agent_id: str
+    attestor: str
+    key: str  # RFC 7638 thumbprint
+    status: Literal["active", "banned", "evicted"]
+    attested_at: int
+    evidence: Evidence | None = None
+    suffix: str | None = None  # from its join token
+
+
+class AgentIdClaim(Record, kw_only=True):
+    handle: str
+    released: bool = (
+        False  # its agent moved on or was evicted: still found by this ID, until another takes it
+    )

@@ -1,0 +1,234 @@
+"""The DynamoDB table, as typed records. Every read is consistent, and every write says what it replaces."""
+
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from time import sleep
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+from botocore.exceptions import ClientError
+
+from carnet.common.errors import Code, Refusal, Unavailable
+from carnet.common.redaction import holds_token
+from carnet.runtime import aws
+from carnet.storage.records import Allocation, Record
+
+FORMAT = 1
+KEYS_PER_READ = 100
+MOST_WRITES = 100  # in one transaction
+LONGEST_KEYS = 2048, 1024
+COMMIT_TRIES = 8
+READ_PAUSES = (0, 0.02, 0.06)  # before each try at keys that DynamoDB left unprocessed
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Record)
+R_co = TypeVar("R_co", bound=Record, covariant=True)
+Item = dict[str, dict[str, str]]
+
+
+@dataclass(frozen=True)
+class ItemKey(Generic[R_co]):
+    """Where a record lives. Roles are granted writes by the prefix of `pk`."""
+
+    schema: type[R_co]
+    pk: str
+    sk: str = "-"
+
+    def __post_init__(self) -> None:
+        if len(self.pk.encode()) > LONGEST_KEYS[0] or len(self.sk.encode()) > LONGEST_KEYS[1]:
+            raise Refusal(Code.TOO_LARGE, "a name or id in the request is too long")
+
+    @property
+    def item(self) -> Item:
+        return {"pk": {"S": self.pk}, "sk": {"S": self.sk}}
+
+
+@dataclass(frozen=True)
+class Write:
+    action: Literal["Put", "Delete", "ConditionCheck"]
+    request: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The answer to one read. Asking it for a key that was not read is a bug, not an absence."""
+
+    records: dict[ItemKey[Record], Any] = field(default_factory=dict)
+
+    def __getitem__(self, key: ItemKey[R]) -> R | None:
+        record: R | None = self.records[key]
+        return record
+
+
+def put(key: ItemKey[R], record: R, *, replacing: R | None, now: float) -> Write:
+    """Write `record` if the table still holds `replacing`, or for None, no live record."""
+    revision = secrets.token_hex(8)
+    data = msgspec.json.encode(msgspec.structs.replace(record, revision=revision)).decode()
+    if holds_token(data):
+        raise Refusal(Code.INVALID_REQUEST, "a name, id or reason in the request holds a token")
+    item = key.item | _index_attributes(record)
+    item["format"] = {"N": str(FORMAT)}
+    item["revision"] = {"S": revision}
+    item["data"] = {"S": data}
+    if record.expires_at is not None:
+        item["expires_at"] = {"N": str(record.expires_at)}
+    condition = _still(replacing, now)
+    # The SDK repeats a write whose reply was lost, and the repeat must not look like a lost race.
+    condition["ConditionExpression"] += " OR revision = :own"
+    condition["ExpressionAttributeValues"][":own"] = {"S": revision}
+    return Write("Put", {"Item": item, **condition})
+
+
+def delete(key: ItemKey[R], record: R, *, now: float) -> Write:
+    return Write("Delete", {"Key": key.item, **_still(record, now)})
+
+
+def unchanged(key: ItemKey[R], record: R | None, *, now: float) -> Write:
+    """Let the other writes of a transaction through only if the table still holds `record`."""
+    return Write("ConditionCheck", {"Key": key.item, **_still(record, now)})
+
+
+class Table:
+    def __init__(self, name: str, timeout: float) -> None:
+        self._name = name
+        self._client = aws.client("dynamodb", timeout)
+        self._client.meta.events.register("before-parse.dynamodb.BatchGetItem", _read_as_plain_json)
+
+    def get(self, key: ItemKey[R], now: float) -> R | None:
+        return self.read([key], now)[key]
+
+    def read(self, keys: Iterable[ItemKey[Record]], now: float) -> Snapshot:
+        """One request for up to 100 keys. Every key is answered, or the whole read fails."""
+        wanted = {(key.pk, key.sk): key for key in keys}
+        ordered = list(wanted.values())
+        records: dict[ItemKey[Record], Any] = dict.fromkeys(ordered)
+        with aws.reaching("DynamoDB"):
+            for start in range(0, len(ordered), KEYS_PER_READ):
+                for item in self._batch_get(ordered[start : start + KEYS_PER_READ]):
+                    key = wanted[item["pk"]["S"], item["sk"]["S"]]
+                    records[key] = _live(item, key.schema, now)
+        return Snapshot(records)
+
+    def commit(self, *writes: Write) -> bool:
+        """All of `writes` or none. False means that another writer came first: read again."""
+        requests = [{write.action: {"TableName": self._name, **write.request}} for write in writes]
+        with aws.reaching("DynamoDB"):
+            try:
+                if len(writes) == 1 and writes[0].action == "Put":
+                    reply = self._client.put_item(**requests[0]["Put"])
+                else:
+                    reply = self._client.transact_write_items(TransactItems=requests)
+            except ClientError as error:
+                if _lost_race(error):
+                    return False
+                raise
+            # A write's reply is empty, so only this header tells DynamoDB's 200 from a stray one.
+            if "x-amzn-requestid" not in reply["ResponseMetadata"]["HTTPHeaders"]:
+                raise Unavailable("DynamoDB is unavailable; try again", cause="NotDynamoDB")
+        return True
+
+    def page(
+        self, schema: type[R], pk: str, now: float, *, after: str | None = None, limit: int = 500
+    ) -> tuple[list[R], str | None]:
+        """Records of one partition, and the sort key to go on after, if there may be more."""
+        start = ItemKey(schema, pk, after).item if after else None
+        records, last = self._query(schema, "pk", pk, now, start, Limit=limit, ConsistentRead=True)
+        return records, last and last["sk"]["S"]
+
+    def all(self, schema: type[R], pk: str, now: float) -> Iterator[R]:
+        after = None
+        while True:
+            records, after = self.page(schema, pk, now, after=after, limit=5000)
+            yield from records
+            if after is None:
+                return
+
+    def running(
+        self,
+        index: Literal["running_in", "placed_on"],
+        value: str,
+        now: float,
+        after: ItemKey[Allocation] | None,
+    ) -> tuple[list[Allocation], ItemKey[Allocation] | None]:
+        """A page of running allocations. An index can lag, so this is for lists and never for decisions."""
+        start = after.item | {index: {"S": value}} if after else None
+        records, last = self._query(Allocation, index, value, now, start, Limit=500, IndexName=index)
+        return records, ItemKey(Allocation, last["pk"]["S"], last["sk"]["S"]) if last else None
+
+    def _query(
+        self, schema: type[R], attribute: str, value: str, now: float, start: Item | None, **options: object
+    ) -> tuple[list[R], Any]:
+        with aws.reaching("DynamoDB"):
+            reply = self._client.query(
+                TableName=self._name,
+                KeyConditionExpression=f"{attribute} = :value",
+                ExpressionAttributeValues={":value": {"S": value}},
+                **({"ExclusiveStartKey": start} if start else {}),
+                **options,
+            )
+            records = [record for item in reply["Items"] if (record := _live(item, schema, now))]
+            return records, reply.get("LastEvaluatedKey")
+
+    def _batch_get(self, keys: Sequence[ItemKey[Record]]) -> list[Item]:
+        items: list[Item] = []
+        unread = [key.item for key in keys]
+        for pause in READ_PAUSES:
+            if pause:
+                sleep(pause)
+            reply = self._client.batch_get_item(
+                RequestItems={self._name: {"Keys": unread, "ConsistentRead": True}}
+            )
+            unread = reply.get("UnprocessedKeys", {}).get(self._name, {}).get("Keys")
+            # A reply that neither answers nor defers is nonsense, and must not read as "nothing is stopped".
+            items += reply["Responses"].get(self._name, []) if unread else reply["Responses"][self._name]
+            if not unread:
+                return items
+        raise Unavailable("DynamoDB is throttling reads; try again", cause="UnprocessedKeys")
+
+
+def _read_as_plain_json(response_dict: Any, customized_response_dict: Any, **_: object) -> None:
+    """Our items are all text, so botocore's walk over each attribute changes nothing, and it is slow."""
+    if response_dict["status_code"] == 200:
+        customized_response_dict.update(msgspec.json.decode(response_dict["body"]))
+        response_dict["body"] = b"{}"
+
+
+def _live(item: Item, schema: type[R], now: float) -> R | None:
+    if int(item["format"]["N"]) > FORMAT:
+        raise Unavailable("the table holds an item from a later release of Carnet", cause="UnknownFormat")
+    record = msgspec.json.decode(item["data"]["S"], type=schema)
+    # DynamoDB takes days to remove an expired item.
+    return record if record.expires_at is None or record.expires_at > now else None
+
+
+def _still(record: Record | None, now: float) -> dict[str, Any]:
+    if record is None:
+        expression, values = "attribute_not_exists(pk) OR expires_at <= :now", {":now": {"N": str(int(now))}}
+    else:
+        expression, values = "revision = :seen", {":seen": {"S": record.revision}}
+    return {"ConditionExpression": expression, "ExpressionAttributeValues": values}
+
+
+def _index_attributes(record: Record) -> Item:
+    """Both indexes are sparse: they hold running allocations and nothing else."""
+    if not isinstance(record, Allocation) or record.status != "running":
+        return {}
+    return {"running_in": {"S": record.source}} | ({"placed_on": {"S": record.agent}} if record.agent else {})
+
+
+def _lost_race(error: ClientError) -> bool:
+    response: Any = error.response
+    if aws.error_code(error) == "TransactionCanceledException":
+        reasons = {reason.get("Code") for reason in response.get("CancellationReasons", [])}
+        return bool(reasons & {"ConditionalCheckFailed", "TransactionConflict"})
+    return aws.error_code(error) in ("ConditionalCheckFailedException", "TransactionConflictException")
+
+
+def until_committed(attempt: Callable[[], T | None]) -> T:
+    """Repeat a read-decide-write step, which returns None each time that it loses a race."""
+    for tries in range(COMMIT_TRIES):
+        if (result := attempt()) is not None:
+            return result
+        sleep(secrets.randbelow(20 * (tries + 1)) / 1000)
+    raise Unavailable("too many changes at once; try again", cause="Contention")

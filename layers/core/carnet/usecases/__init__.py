@@ -1,1 +1,0 @@
-"""What the functions do: rules applied to what the adapters read."""

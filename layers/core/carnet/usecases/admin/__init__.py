@@ -1,1 +1,0 @@
-"""What operators do. Each function here is one route of the admin function."""

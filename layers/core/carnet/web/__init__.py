@@ -1,1 +1,0 @@
-"""API Gateway events in; replies and audit lines out."""

@@ -1,0 +1,143 @@
+"""`carnet init`: the policy that it writes passes `policy check`, and allows its token."""
+
+import json
+
+import pytest
+
+from carnet_authoring.policy_file import load_policy
+from tests.support.policies import ROLE
+
+GITLAB = {
+    "project_id": "40",
+    "project_path": "fern/web",
+    "job_id": "9",
+    "ref": "main",
+    "ref_path": "refs/heads/main",
+}
+AWS = {"https://sts.amazonaws.com/": {"aws_account": "001122334455", "principal_id": f"{ROLE}/host"}}
+TRICKY = "no: '#'\n- {a: *b} \"é😀\u2028\x1b"
+
+
+@pytest.fixture
+def init(cli, write, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda token, *options: cli("init", "--token-file", write(f"{token}\n", "token.jwt"), *options)
+
+
+def explained(cli, *options, identity="token"):
+    asking = "--policy", "policy.yaml", "--token-file", "token.jwt", "--identity", identity
+    return cli("explain", *asking, *options)
+
+
+@pytest.mark.parametrize(
+    ("token_of", "source", "workload", "where"),
+    [
+        (lambda p: p.nomad(), "nomad", "payments/settle", {"namespace": "payments", "job": "settle"}),
+        (
+            lambda p: p.nomad("spire", "1.10"),
+            "nomad",
+            "app/spire/1-10",
+            {"namespace": "spire", "job": "1.10"},
+        ),
+        (
+            lambda p: p.kubernetes("no", "web", aud=[p.issuer, "broker"]),
+            "kubernetes",
+            "no/web",
+            {"namespace": "no", "service_account": "web"},
+        ),
+        (
+            lambda p: p.kubernetes(pod=None),
+            "kubernetes",
+            "shop-eu/web",
+            {"namespace": "shop-eu", "service_account": "web"},
+        ),
+        (lambda p: p.github(), "github", "fern/settle", {"repository_id": "77", "ref": "refs/heads/main"}),
+        (
+            lambda p: p.github(event_name="pull_request_target"),
+            "github",
+            "fern/settle",
+            {"repository_id": "77", "ref": "refs/heads/main", "event_name": "pull_request_target"},
+        ),
+        (
+            lambda p: p.token(GITLAB),
+            "gitlab",
+            "fern/web",
+            {"project_id": "40", "ref_path": "refs/heads/main"},
+        ),
+        (lambda p: p.token(AWS), "aws", "app", {"role_arn": f"{ROLE}/host"}),
+        (
+            lambda p: p.token(sub="spiffe://mesh/ops/a", iat=None),
+            "spiffe",
+            "ops/a",
+            {"sub": "spiffe://mesh/ops/a"},
+        ),
+        (lambda p: p.token(sub=TRICKY), "oidc", "app", {"sub": TRICKY}),
+    ],
+)
+def test_a_token_of_any_platform(init, cli, tmp_path, module_platform, token_of, source, workload, where):
+    token = token_of(module_platform)
+    result = init(token).ok()
+    cli("policy", "check", "policy.yaml").ok()
+    explained(cli).ok()
+    policy = load_policy("policy.yaml").policy
+    assert (list(policy.sources), policy.workloads[workload].match[0].where) == ([source], where)
+    assert policy.sources[source].audience in ("carnet", "broker")
+    assert not any(part in result.text + (tmp_path / "policy.yaml").read_text() for part in token.split("."))
+
+
+@pytest.mark.parametrize(
+    "token_of",
+    [
+        lambda p: p.kubernetes(iss="https://kubernetes.default.svc.cluster.local"),
+        lambda p: p.nomad(iss="http://nomad.internal:4646"),
+        lambda p: p.token(iss=None, sub="spiffe://mesh/a"),
+    ],
+)
+def test_keys_that_the_broker_cannot_fetch(init, cli, write, tmp_path, module_platform, token_of):
+    token = token_of(module_platform)
+    assert "run a bridge" in init(token).ok().out
+    explained(cli, "--skip-signature").ok()
+
+    (tmp_path / "policy.yaml").unlink()
+    init(token, "--jwks", write(json.dumps(module_platform.jwks))).ok()
+    explained(cli).ok()
+
+
+def test_the_shared_github_issuer_is_pinned_by_id(init, cli, module_platform):
+    init(module_platform.github(iss="https://token.actions.githubusercontent.com")).ok()
+    cli("policy", "check", "policy.yaml", "--strict").ok()
+
+
+def test_a_role_and_a_trust_domain(init, cli, module_platform):
+    init(module_platform.nomad(), "--role-arn", f"{ROLE}/writer", "--trust-domain", "fern.example").ok()
+    assert "spiffe://fern.example/payments/settle/aws" in explained(cli, identity="aws").ok().out
+
+
+def test_an_expired_sample_will_do(init, module_platform):
+    assert "job: settle" in init(module_platform.nomad(iat=1, nbf=1, exp=9), "--output", "-").ok().out
+
+
+def test_a_file_is_never_overwritten(init, write, module_platform):
+    mine = write("mine", "policy.yaml")
+    result = init(module_platform.nomad())
+    assert (result.code, "exists" in result.err, mine.read_text()) == (1, True, "mine")
+
+
+@pytest.mark.parametrize(
+    ("token_of", "options", "words"),
+    [
+        (lambda p: "not a token", [], "not a JWT"),
+        (lambda p: p.nomad(iss=None, exp=None), [], "`oidc_issuer`"),
+        (lambda p: p.kubernetes(ttl=365 * 86400), [], "the limit is 7 days"),
+        (lambda p: p.token(iss=None), [], "no `iss`"),
+        (lambda p: p.token(aud=None), [], "no `aud`"),
+        (lambda p: p.token(sub=None), [], "no sub"),
+        (lambda p: p.nomad(nomad_job_id=None), [], "no 'job'"),
+        (lambda p: p.nomad(), ["--role-arn", "writer"], "is not a role"),
+        (lambda p: p.nomad(), ["--trust-domain", "a\nb: c"], "is not a trust domain"),
+    ],
+)
+def test_nothing_is_written_if_it_could_not_work(init, tmp_path, module_platform, token_of, options, words):
+    result = init(token_of(module_platform), *options)
+    assert (result.code, words in result.err) == (1, True), result.err
+    assert not (tmp_path / "policy.yaml").exists()

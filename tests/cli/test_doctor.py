@@ -1,0 +1,202 @@
+"""`carnet doctor`: healthy, blind, and before a stack that someone has tampered with."""
+
+import json
+import time
+from email.utils import formatdate
+
+import pytest
+import time_machine
+
+from carnet.api.schemas.keys import KeyList
+from carnet_local.aws import aws_error
+from carnet_local.server import Response, Server, json_response
+from tests.support.agents import joined
+from tests.support.clouds import fern
+from tests.support.clouds.scene import Scene
+
+STRANGER = "arn:aws:iam::999999999999:role/stranger"
+
+
+@pytest.fixture
+def scene(stack, platform):
+    scene = Scene(stack, platform)
+    scene.apply()
+    return scene
+
+
+def one(lines, *words):
+    found = [line for line in lines if all(word in line for word in words)]
+    assert len(found) == 1, lines
+
+
+def test_a_healthy_stack_passes_and_says_what_it_did_not_see(scene):
+    scene.stack.run_schedule("exchange")
+    code, passed = scene.findings("ok", "--via-role", "auditor")
+    assert code == 0
+    assert {line.partition(",")[0] for line in passed} == {
+        *("discovery", "clock", "key", "who may sign", "rotation", "source keys", "aws provider", "aws role")
+    }
+    one(passed, f"{fern.OTHER_ROLE}batch/settle-reader: it trusts payments/settle/reader, for up to 4h")
+    one(passed, f"{fern.ROLE}apps: it trusts apps/*/*/shared")
+
+    code, unchecked = scene.findings("unchecked", "--strict")
+    assert code == 1
+    one(unchecked, f"{fern.ROLE}settle-writer: no credentials for account 111122223333")
+    one(unchecked, "app-${namespace}: its name is a template")
+    one(unchecked, "google provider", fern.PROVIDER)
+    one(unchecked, "entra application", fern.CLIENT)
+
+    text = scene.doctor().ok().out
+    assert text.endswith(f"0 warning, {len(unchecked)} unchecked, 0 failed\n")
+    assert "\x1b" not in text
+
+
+def test_a_profile_reaches_another_account_and_a_file_is_checked_before_it_is_applied(scene):
+    keys = scene.stack.aws.add_principal("arn:aws:iam::111122223333:user/auditor")
+    profile = f"[pay]\naws_access_key_id = {keys.access_key}\naws_secret_access_key = {keys.secret_key}\n"
+    env = {"AWS_SHARED_CREDENTIALS_FILE": str(scene.stack.file("credentials", profile))}
+    proposed = scene.stack.file("policy.yaml", scene.policy.replace("      writer:", "      author:"))
+    flags = ["--profile", "pay", "--policy", proposed, "--set", "namespace=shop-eu"]
+    code, failed = scene.findings("failed", *flags, env=env)
+    assert (code, len(failed)) == (1, 2)
+    one(failed, "does not admit payments/settle/author")
+    one(failed, f"{fern.ROLE}app-shop-eu: there is no such role")
+    assert scene.doctor("--profile", "missing", env=env).code == 2
+
+
+def test_trust_that_people_wrote_themselves(scene):
+    scene.edit_trust("apps/*/*/shared", "apps/shop-eu/web/shared", role="apps")
+    scene.edit_trust('"StringEquals": {', '"IpAddress": {"aws:SourceIp": "192.0.2.0/24"}, "StringEquals": {')
+    code, unchecked = scene.findings("unchecked", "--via-role", "auditor")
+    assert code == 0
+    assert any(
+        "settle-writer: the condition IpAddress on aws:SourceIp cannot be judged" in line
+        for line in unchecked
+    )
+
+    scene.apply()
+    scene.edit_trust(', "Bool": {"sts:RoleAuthorizedByIdp": "true"}', "", role="apps")
+    _, [failed] = scene.findings("failed", "--via-role", "auditor")
+    assert "role/apps: its trust policy admits subjects that the policy does not give" in failed
+
+
+def test_what_it_may_not_read_is_unchecked_and_never_passed(scene, monkeypatch):
+    outsider = scene.stack.aws.add_principal(f"arn:aws:iam::{scene.stack.account}:user/outsider")
+    _, passed = scene.findings("ok", env=outsider.environment)
+    assert [line.partition(",")[0] for line in passed] == ["discovery", "clock"]
+    _, unchecked = scene.findings("unchecked", env=outsider.environment)
+    assert [line.partition(",")[0] for line in unchecked] == ["operator", "keys", "sources", "clouds"]
+
+    def forbid_kms_and_iam(request, respond=scene.stack.aws_server.respond):
+        credential = request.headers.get("authorization", "")
+        is_ours = scene.stack.operator.access_key in credential
+        if "/iam/" in credential or ("/kms/" in credential and is_ours):
+            return aws_error(request, 403, "AccessDenied", "no")
+        return respond(request)
+
+    monkeypatch.setattr(scene.stack.aws_server, "respond", forbid_kms_and_iam)
+    checks = json.loads(scene.doctor("--json", "--via-role", "auditor").ok().out)["checks"]
+    blind = [one for one in checks if one["check"] in ("key", "who may sign", "aws provider", "aws role")]
+    assert len(blind) == 10
+    assert {one["status"] for one in blind} == {"unchecked"}
+
+
+def test_keys_that_someone_has_tampered_with(scene, platform):
+    stack, kms, s3 = scene.stack, scene.stack.client("kms"), scene.stack.client("s3")
+    keys = {key.state: key for key in stack.admin.get("keys", KeyList).keys}
+    active, prepared = keys["active"], keys["prepared"]
+
+    policy = json.loads(kms.get_key_policy(KeyId=active.arn, PolicyName="default")["Policy"])
+    policy["Statement"].append(
+        {"Effect": "Allow", "Principal": {"AWS": STRANGER}, "Action": "kms:S*", "Resource": "*"}
+    )
+    kms.put_key_policy(KeyId=active.arn, PolicyName="default", Policy=json.dumps(policy))
+    kms.create_grant(KeyId=prepared.arn, GranteePrincipal=STRANGER, Operations=["Sign"])
+    kms.disable_key(KeyId=prepared.arn)
+    swapped = [prepared.jwk, platform.jwks["keys"][0] | {"kid": active.kid}]
+    s3.put_object(Bucket=stack.bucket, Key="public/jwks.json", Body=json.dumps({"keys": swapped}))
+    stack.cold("discovery")
+
+    code, failed = scene.findings("failed")
+    assert (code, len(failed)) == (1, 5)
+    one(failed, "jwks.json: it holds a key that is not Carnet's")
+    one(failed, active.kid, "not published as KMS holds it")
+    one(failed, active.kid, "policy has a statement", STRANGER)
+    one(failed, prepared.kid, "Disabled in KMS")
+    one(failed, prepared.kid, "a grant", STRANGER)
+
+
+def test_sources_and_bridges_that_fall_silent(scene, platform):
+    pushed = scene.policy.replace(
+        "audience: carnet}", "audience: carnet, keys: {type: pushed}, reported_by: bridge}"
+    )
+    scene.stack.apply(pushed + "attestors: {bridge: {type: join_token}}")
+    assert joined(scene.stack, "bridge").push("west", platform.jwks).ok
+    scene.stack.run_schedule("exchange")
+    platform.fail("error")
+    code, warned = scene.findings("warning")
+    assert code == 0
+    one(warned, "shop: from here, the source's discovery URL answered 500; the broker last fetched them")
+
+    platform.fail(None)
+    scene.stack.advance(3600)
+    _, failed = scene.findings("failed")
+    one(failed, "bridge, west: it has been silent for 1h")
+    one(failed, "shop: they can be fetched from here, but the broker last fetched them 1h")
+
+
+def test_a_wrong_clock_and_no_policy(stack, platform):
+    with time_machine.travel(time.time() - 150, tick=True):  # the functions keep the true time
+        _, failed = Scene(stack, platform).findings("failed")
+    one(failed, "clock", "behind the broker's")
+    one(failed, "policy, in force: there is none")
+
+
+def document(url, **changes):
+    return {
+        "issuer": url,
+        "jwks_uri": f"{url}/keys",
+        "response_types_supported": ["id_token"],
+        "subject_types_supported": ["public"],
+        "id_token_signing_alg_values_supported": ["RS256"],
+        "claims_supported": ["aud", "iat", "iss", "sub"],
+        "keys": [{"kty": "RSA", "kid": "a", "use": "sig"}],
+        **changes,
+    }
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (lambda url: Response(302, headers={"location": f"{url}/login"}), "answered 302"),
+        (lambda url: Response(200, b"<html>Sign in</html>"), "not the JSON document"),
+        (
+            lambda url: json_response(200, document(url, issuer="https://\x1b[2J")),
+            r"issuer is 'https://\x1b[2J'",
+        ),
+        (lambda url: json_response(200, document(url, claims_supported=["sub"])), "lacks aud, iat, iss"),
+        (lambda url: json_response(200, document(url, keys=[])), "0 keys are published"),
+        (lambda url: json_response(200, document(url, keys=[{"kty": "RSA", "kid": "a"}])), "`use: sig`"),
+        (
+            lambda url: json_response(200, document(url), {"date": formatdate(time.time() - 7200)}),
+            "ahead of the",
+        ),
+    ],
+)
+def test_a_domain_that_clouds_cannot_read(cli, reply, cause):
+    with Server() as domain:
+        domain.start(lambda request: Response(403) if "/admin/" in request.path else reply(domain.url))
+        result = cli("doctor", "--url", domain.url)
+    assert result.code == 1
+    one(result.out.splitlines(), "failed ", cause)
+
+
+def test_a_broker_that_is_not_there_and_a_file_that_is_no_token(cli, tmp_path):
+    with Server() as gone:
+        pass
+    assert "could not be fetched" in cli("doctor", "--url", gone.url).out
+    (tmp_path / "token").write_text("a password")
+    assert cli("doctor", "--url", gone.url, "--token-file", tmp_path / "token").code == 2
+    result = cli("doctor", "--url", gone.url, "--token-file", tmp_path / "token", "--identity", "writer")
+    assert (result.code, result.out) == (1, "")
+    assert "not a JWT" in result.err

@@ -1,0 +1,106 @@
+"""Time-outs and retries fit each caller's patience. Waits are worked out from attempts, never timed."""
+
+import os
+import runpy
+from unittest import mock
+
+import pytest
+import yaml
+
+from carnet.common.limits import MAX_BATCH, SOURCE_KEYS_FRESH
+from carnet_local.stack import PATIENT
+from carnet_local.template import REGION, STACK_ROOT
+from tests.support.failure import situations as s
+from tests.support.failure.scene import ROUTES, Scene, bugs
+from tests.support.failure.situations import ISSUED, answer
+
+[WEBHOOK] = yaml.safe_load((STACK_ROOT / "deploy/kubernetes/base/webhook.yaml").read_bytes())["webhooks"]
+BOTO3_WAITS, GATEWAY_WAITS = 2, 30
+PATIENCE = {"exchange": BOTO3_WAITS, "webhook": WEBHOOK["timeoutSeconds"]}
+FIRST_PAUSE = 0.05  # botocore's longest before a second attempt, doubled for each after it
+
+
+@pytest.fixture(scope="module")
+def scene(module_stack, module_platform):
+    return Scene(module_stack, module_platform, x509=False)
+
+
+def deployed(stack, function):
+    """The settings that the function has with the template's environment and nothing else."""
+    environment = stack.functions[function].spec.environment | {"AWS_REGION": REGION}
+    with mock.patch.dict(os.environ, environment):
+        return runpy.run_module(f"functions.{function}.app")["settings"]
+
+
+def longest_wait(attempts, settings):
+    return attempts * settings.aws_timeout + FIRST_PAUSE * (2 ** (attempts - 1) - 1)
+
+
+@pytest.mark.parametrize(
+    ("situation", "service"),
+    [
+        (s.aws_credentials, "dynamodb"),
+        (s.cold_first_sight, "s3"),
+        (s.cold_admission, "dynamodb"),
+        (s.discovery, "s3"),
+        (s.report_of_stops, "dynamodb"),
+        (s.stop, "dynamodb"),
+        (s.policy_change, "s3"),
+    ],
+)
+def test_the_attempts_at_a_dead_service_fit_the_callers_patience(scene, situation, service):
+    stack, case = scene.stack, situation(scene)
+    function = ROUTES[case.ask.route].function
+    if case.cold:
+        stack.cold(function)
+    with stack.fail(service, "cut", function=function) as fault:
+        assert answer(scene.send(case.ask)) == "unavailable"
+    patience = min(PATIENCE.get(function, GATEWAY_WAITS), stack.functions[function].spec.timeout)
+    assert longest_wait(fault.hits, deployed(stack, function)) < patience
+
+
+def test_a_request_waits_for_a_silent_source_or_cloud_once(scene):
+    stack, platform, settings = scene.stack, scene.platform, deployed(scene.stack, "exchange")
+    scene.do(scene.exchange())
+    stack.advance(SOURCE_KEYS_FRESH + 1)
+    new_key, before = platform.add_key(algorithm="ES256"), platform.requests.total()
+    platform.fail("cut")
+    reply = scene.send(scene.exchange(platform.nomad(kid=new_key)))
+    platform.fail(None)
+    assert (answer(reply), platform.requests.total() - before) == ("unavailable", 1)
+    assert max(settings.fetch_timeout, settings.cloud_timeout) < BOTO3_WAITS
+
+
+@pytest.fixture
+def impatient(scene):
+    """With the deployed time-outs, which a busy machine can miss: so a test asks until it meets its fault."""
+    scene.stack.configure(environment=dict.fromkeys(PATIENT))
+    yield scene
+    scene.stack.configure()
+
+
+def until(wanted, scene, ask):
+    return next(reply for reply in (scene.send(ask) for _ in range(50)) if wanted(reply))
+
+
+@pytest.mark.parametrize("service", ["dynamodb", "s3", "kms"])
+def test_a_hang_is_cut_short(impatient, service):
+    stack, ask = impatient.stack, impatient.exchange()
+    with stack.fail(service, "hang", function="exchange") as hang:
+        reply = until(lambda _: hang.hits, impatient, ask)
+    assert (reply.status_code, answer(reply)) == (503, "unavailable")
+    assert longest_wait(hang.hits, deployed(stack, "exchange")) < BOTO3_WAITS
+    [line] = stack.audit(request_id=reply.json()["request_id"])
+    assert line["detail"] == {"cause": "ReadTimeoutError"}
+    assert answer(until(lambda reply: reply.status_code != 503, impatient, ask)) == ISSUED
+
+
+def test_a_full_batch_gives_up_on_a_hanging_kms_and_audits_every_item(impatient):
+    stack, ask = impatient.stack, impatient.batch(*[{"identity": "vault"}] * MAX_BATCH)
+    with stack.fail("kms", "hang", function="exchange"):
+        reply = until(lambda reply: reply.ok, impatient, ask).json()
+    assert [rejection["code"] for rejection in reply["rejections"]] == ["unavailable"] * MAX_BATCH
+    lines = stack.audit(request_id=reply["request_id"], outcome="unavailable")
+    assert len(lines) == MAX_BATCH
+    assert "ran out of time" in lines[-1]["reason"]
+    assert not bugs(stack)

@@ -1,0 +1,166 @@
+"""What earlier releases stored, opened and served by today's code."""
+
+import gzip
+import json
+import re
+import time
+
+import jwt
+import msgspec
+import pytest
+from moto.kms.models import kms_backends
+
+from carnet.keys import documents
+from carnet.keys.keyring import Keyring
+from carnet.policy.checks import check_policy
+from carnet.policy.compiled import unpack, version_of
+from carnet.storage import records
+from carnet.storage.table import FORMAT
+from carnet_local.template import REGION
+from tests.support.failure.situations import DONE, ISSUED, answer
+from tests.support.paths import ROOT
+from tests.support.snapshot import (
+    SNAPSHOTS,
+    agent,
+    items_in,
+    objects_in,
+    replace_items,
+    sign_with_a_fixed_key,
+)
+
+# By `pk`, up to its `#` where a name follows.
+KINDS = {
+    "head#policy": records.PolicyHead,
+    "head#key": records.KeyHead,
+    "head#pushed": records.PushedHead,
+    "history": records.PolicyHistory,
+    "keyring": Keyring,
+    "block": records.BlockRecord,
+    "agent": records.Agent,
+    "agent-id#": records.AgentIdClaim,
+    "join#": records.JoinToken,
+    "allocation#": records.Allocation,
+    "fetched#": records.SourceKeys,
+    "pushed#": records.SourceKeys,
+    "heartbeat#": records.Heartbeat,
+}
+FOLDERS = sorted(SNAPSHOTS.iterdir())
+each_snapshot = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+
+def kind_of(item):
+    pk = item["pk"]["S"]
+    return pk if pk in KINDS else pk.partition("#")[0] + "#"
+
+
+def holds(new, old):
+    """`new` may have gained fields, and has lost and changed none."""
+    if isinstance(old, dict):
+        return all(name in new and holds(new[name], value) for name, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def rewritten(value):
+    return json.loads(msgspec.json.encode(value))
+
+
+def test_every_kind_of_item_and_document_has_a_snapshot_in_todays_format():
+    items = [item for folder in FOLDERS for item in items_in(folder) if item["format"]["N"] == str(FORMAT)]
+    assert set(records.Record.__subclasses__()) == set(KINDS.values())
+    assert set(map(kind_of, items)) == set(KINDS)
+    stored = {name for folder in FOLDERS for name in objects_in(folder)}
+    assert stored >= set(map(documents.object_of, documents.NAMES))
+
+
+def test_the_docs_describe_every_kind_of_item():
+    page = (ROOT / "docs/stored-data.md").read_text()
+    assert set(re.findall(r"^\| `([a-z#-]+)[A-Z]*` \|", page, re.MULTILINE)) >= set(KINDS)
+
+
+@each_snapshot
+def test_items_open_whole(folder):
+    for item in items_in(folder):
+        record = msgspec.json.decode(item["data"]["S"], type=KINDS[kind_of(item)])
+        assert holds(rewritten(record), json.loads(item["data"]["S"])), item
+
+
+@each_snapshot
+def test_policies_open_whole_and_still_pass_the_checks(folder):
+    policies = {name: packed for name, packed in objects_in(folder).items() if name.startswith("policies/")}
+    assert len(policies) == 2
+    for name, packed in policies.items():
+        compiled, text = unpack(packed), gzip.decompress(packed)
+        assert name == f"policies/{version_of(text)}.json.gz"
+        assert holds(rewritten(compiled), json.loads(text))
+        assert not [problem for problem in check_policy(compiled.policy) if problem.is_error]
+
+
+@each_snapshot
+def test_the_keyring_still_gives_the_published_keys(folder):
+    [item] = [item for item in items_in(folder) if kind_of(item) == "keyring"]
+    today, stored = documents.render(msgspec.json.decode(item["data"]["S"], type=Keyring)), objects_in(folder)
+    assert today[documents.ROOTS] == stored[documents.object_of(documents.ROOTS)]
+    for name in (documents.JWKS, documents.SPIFFE_BUNDLE):
+        assert holds(json.loads(today[name])["keys"], json.loads(stored[documents.object_of(name)])["keys"])
+
+
+@each_snapshot
+def test_a_stack_serves_from_it(folder, stack, platform):
+    about = json.loads((folder / "about.json").read_text())
+    replace_items(stack, items_in(folder))
+    for name, body in objects_in(folder).items():
+        stack.client("s3").put_object(Bucket=stack.bucket, Key=name, Body=body)
+    stack.configure(environment={"CARNET_ISSUER": about["issuer"]})
+    sign_with_a_fixed_key(platform)
+
+    def then():
+        """When the stored keys were fresh, so that nothing is fetched from the old platform's address."""
+        stack.advance(about["taken_at"] - time.time())
+
+    def exchange(allocation, audience="carnet"):
+        then()
+        return stack.exchange(
+            platform.nomad(allocation=allocation, aud=audience, iss=about["platform"]), "vault"
+        )
+
+    def as_agent(name, method, path, body=None):
+        then()
+        caller = agent(stack, name, about["handles"].get(name))
+        return answer(caller.call(method, path, body, htu=about["issuer"] + path))
+
+    # A private key never leaves KMS, so one of this stack's stands in for the snapshot's.
+    then()
+    [active] = [key for key in stack.cli("keys", "list", "--json").json["keys"] if key["state"] == "active"][
+        :1
+    ]
+    in_kms = kms_backends[stack.account][REGION].keys
+    in_kms[active["arn"].rpartition("/")[2]] = next(iter(in_kms.values()))
+
+    token = exchange("running").json()["access_token"]
+    assert jwt.get_unverified_header(token)["kid"] == active["kid"]
+    assert jwt.decode(token, options={"verify_signature": False})["edition"] == "second"
+    assert answer(exchange("new", "east")) == ISSUED
+    assert answer(exchange("stopped")) == answer(exchange("reported", "east")) == "allocation_stopped"
+    assert answer(exchange("blocked")) == "blocked"
+    assert answer(stack.post("/v1/introspect", data={"token": about["jwt"]})) == "active"
+
+    item = {"identity": "vault", "source": "batch", "allocation": "placed"}
+    assert as_agent("hosts", "POST", "/v1/identities", {"identities": [item]}) == ISSUED
+    assert as_agent("nodes", "GET", "/v1/agents/allocations") == DONE
+    assert as_agent("bridge", "GET", "/v1/sources/east/allocations") == DONE
+    assert as_agent("banned", "GET", "/v1/agents/allocations") == "agent_banned"
+    assert (
+        as_agent("new", "POST", "/v1/agents/attest", {"attestor": "hosts", "evidence": about["join_token"]})
+        == DONE
+    )
+
+    for name in documents.NAMES:
+        assert stack.get(documents.path_of(name)).content == objects_in(folder)[documents.object_of(name)]
+    sources = {source["name"]: source for source in stack.cli("sources", "list", "--json").json}
+    assert sources["west"]["kids"] == sources["east"]["kids"] == ["fixed"]
+    assert sources["east"]["reporter_seen_at"]
+    stack.cli("policy", "rollback").ok()
+    token = exchange("running").json()["access_token"]
+    assert jwt.decode(token, options={"verify_signature": False})["edition"] == "first"

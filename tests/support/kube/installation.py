@@ -1,0 +1,110 @@
+"""The shipped manifests, applied to a real API server, and the bridge that they describe."""
+
+import base64
+import json
+import re
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import yaml
+
+from carnet_agent.bridge.kubernetes.api import connect
+from tests.support.kube.front import tls_front
+from tests.support.kube.kubelet import CARNET
+from tests.support.kube.reviews import IMAGE, pod, policy
+from tests.support.paths import ROOT
+from tests.support.peers.certificates import OldAuthority
+from tests.support.peers.kube import start_kube
+from tests.support.peers.programs import Api, Program, eventually
+
+MANIFESTS = ROOT / "deploy/kubernetes"
+PODS = "/api/v1/namespaces/shop-eu/pods"
+RBAC = "/apis/rbac.authorization.k8s.io/v1"
+
+
+class Installation:
+    def __init__(self, kube, stack, folder, authority, webhook):
+        self.kube, self.stack, self.folder, self.authority = kube, stack, folder, authority
+        stack.configure({"AgentImage": IMAGE})
+        stack.apply(policy(kube.url, keys="pushed"))
+        kube.add_namespace("shop-eu", labels={"carnet/inject": "enabled", "carnet/accounts": "enabled"})
+        kube.add_service_account("shop-eu", "web")
+        kube.kubectl(
+            "-n", "shop-eu", "create", "role", "config-reader", "--verb=get", "--resource=configmaps"
+        )
+
+        manifests = Path(shutil.copytree(MANIFESTS, folder / "manifests"))
+        settings = manifests / "base/kustomization.yaml"
+        settings.write_text(settings.read_text().replace("https://id.fern.example", webhook.url))
+        hooks = yaml.safe_load((manifests / "base/webhook.yaml").read_text())
+        hooks["webhooks"][0]["clientConfig"]["caBundle"] = base64.b64encode(
+            authority.file.read_bytes()
+        ).decode()
+        (manifests / "base/webhook.yaml").write_text(json.dumps(hooks))
+        kube.kubectl("apply", "--warnings-as-errors", "-k", manifests / "accounts")
+        self.manifests = manifests
+
+        self.bridge_token = kube.token("carnet", "carnet-bridge", audiences=(), seconds=3600)
+        self.kubeconfig = kube.write_kubeconfig("bridge", self.bridge_token)
+        eventually(self._is_patching, "the API server to call the webhook")
+
+    def _is_patching(self):
+        return "env" in self.kube.post(f"{PODS}?dryRun=All", pod({"aws": "reader"}))["spec"]["containers"][0]
+
+    def forget_history(self):
+        """Compacts etcd, as the API server does every five minutes."""
+        arguments = next(one.process.args for one in Program.running if one.log == self.folder / "etcd.log")
+        url = next(one for one in arguments if one.startswith("--listen-client-urls=")).partition("=")[2]
+        Api(url).post("/v3/kv/compaction", {"revision": 10})
+
+    def api(self):
+        """The bridge's own client, with the bridge's rights."""
+        return connect(str(self.kubeconfig), None)
+
+    @contextmanager
+    def bridge(self, name, *, through=None, **env):
+        """Runs the stored Deployment's command. The broker's URL is its issuer, which is plain HTTP here."""
+        deployment = self.kube.get("/apis/apps/v1/namespaces/carnet/deployments/carnet-bridge")
+        spec = deployment["spec"]["template"]["spec"]
+        [container] = spec["containers"]
+        settings = self._config_map(container["envFrom"][0]["configMapRef"]["name"])
+        arguments = [
+            re.sub(r"\$\((\w+)\)", lambda match: settings[match[1]], one) for one in container["args"]
+        ]
+
+        folder = self.folder / name
+        folder.mkdir()
+        for file, text in self._config_map(spec["volumes"][0]["configMap"]["name"]).items():
+            (folder / file).write_text(text.replace("version: 1\n", "version: 1\ninterval: 1s\n"))
+        mount = container["volumeMounts"][0]["mountPath"]
+        env |= {
+            one["name"]: one["value"].replace(mount, str(folder))
+            for one in container["env"]
+            if "value" in one
+        }
+
+        kubeconfig = self.kubeconfig.read_text()
+        if through:
+            kubeconfig = kubeconfig.replace(self.kube.url, through.url)
+            kubeconfig = kubeconfig.replace(str(self.kube.ca_file), str(self.authority.file))
+        (folder / "kubeconfig").write_text(kubeconfig)
+        env |= {"CARNET_URL": self.stack.url, "KUBECONFIG": str(folder / "kubeconfig")}
+        with Program(str(CARNET), *arguments, folder=folder, env=env) as program:
+            program.wait_until(lambda: "reporting for source shop" in program.output(), "the bridge")
+            yield program
+
+    def _config_map(self, name):
+        return self.kube.get(f"/api/v1/namespaces/carnet/configmaps/{name}")["data"]
+
+
+@contextmanager
+def installed(stack, folder):
+    authority = OldAuthority(folder / "front")
+    uncached = "--watch-cache-sizes=pods#0"  # so that a watch of pods can be older than etcd's history
+    with start_kube(folder, uncached) as kube, tls_front(stack, authority) as webhook:
+        installation = Installation(kube, stack, folder, authority, webhook)
+        join_token = stack.cli("agents", "token", "shop-bridge").ok().out.strip()
+        with installation.bridge("first", CARNET_JOIN_TOKEN=join_token) as bridge:
+            bridge.wait_until(lambda: "pushed keys" in bridge.output(), "the keys")
+        yield installation

@@ -1,0 +1,57 @@
+"""`carnet bridge nomad` as its users run it, for the source `west`."""
+
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.support.paths import ROOT
+from tests.support.peers.programs import Program, eventually
+
+CARNET = Path(sys.executable).with_name("carnet")
+DEPLOY = ROOT / "deploy/nomad"
+
+
+def join_token(stack):
+    return stack.cli("agents", "token", "west-bridge").ok().out.strip()
+
+
+def west(stack):
+    return next(source for source in stack.cli("sources", "list", "--json").json if source["name"] == "west")
+
+
+def deploy_bridge(nomad, stack):
+    """The steps of docs/nomad.md, with the shipped files. Gives one of the bridge's allocations."""
+    nomad.cli("namespace", "apply", "carnet")
+    attach = ["-namespace", "carnet", "-job", "carnet-bridge", "carnet-bridge", DEPLOY / "bridge.policy.hcl"]
+    nomad.cli("acl", "policy", "apply", *attach)
+    nomad.cli(
+        "var", "purge", "-namespace", "carnet", "carnet/bridge"
+    )  # an earlier test's, for another broker
+    token = f"join_token={join_token(stack)}"
+    nomad.cli("var", "put", "-force", "-namespace", "carnet", "nomad/jobs/carnet-bridge", token)
+    return run_bridge_job(nomad, stack)
+
+
+def run_bridge_job(nomad, stack):
+    variables = {"source": "west", "attestor": "west-bridge", "driver": "raw_exec", "command": CARNET}
+    allocation = nomad.run_file(DEPLOY / "bridge.nomad.hcl", url=stack.url, **variables)
+    try:
+        eventually(lambda: "pushed keys" in nomad.logs(allocation), "the bridge's keys")
+    except AssertionError as error:
+        error.add_note(f"{nomad.logs(allocation)}\n{nomad.read(allocation)['TaskStates']}")
+        raise
+    return allocation
+
+
+@contextmanager
+def bridge_process(nomad, stack, folder, **environment):
+    """Outside the cluster, with its key in a file. It has reached the broker when this gives it."""
+    reader = nomad.token_with((DEPLOY / "bridge.policy.hcl").read_text())
+    env = nomad.environment | {"NOMAD_TOKEN": reader} | environment
+    if not (folder / "state.json").exists():
+        env["CARNET_JOIN_TOKEN"] = join_token(stack)
+    (folder / "carnet.log").unlink(missing_ok=True)
+    options = ["--source", "west", "--attestor", "west-bridge", "--state-file", "state.json"]
+    with Program(CARNET, "bridge", "nomad", *options, folder=folder, env=env) as bridge:
+        bridge.wait_until(lambda: "pushed keys" in bridge.output(), "the bridge's keys")
+        yield bridge

@@ -1,0 +1,104 @@
+"""All that a stack has stored, as a folder. To take one: `python -m tests.support.snapshot NAME`.
+
+Take a new one when a release changes what is stored. Never change or remove an old one.
+"""
+
+import json
+import os
+import sys
+import time
+
+from cryptography.hazmat.primitives.asymmetric import ec
+from jwt.algorithms import ECAlgorithm
+
+from tests.support.agents import HttpAgent, join_token
+from tests.support.failure.scene import Ask, Scene, admin
+from tests.support.guards import guard
+from tests.support.paths import ROOT
+from tests.support.platform import Platform
+from tests.support.stack import Stack
+
+SNAPSHOTS = ROOT / "tests/storage/snapshots"
+
+
+def fixed_key(name):
+    """So that a snapshot holds no private key, and a test can still speak as its platform and agents."""
+    return ec.derive_private_key(int.from_bytes(name.encode()), ec.SECP256R1())
+
+
+def agent(stack, name, handle=None):
+    found = HttpAgent(stack)
+    found.key, found.handle = fixed_key(name), handle
+    return found
+
+
+def sign_with_a_fixed_key(platform):
+    platform.kid, platform.keys = "fixed", {"fixed": ("ES256", fixed_key("platform"))}
+    jwk = ECAlgorithm.to_jwk(fixed_key("platform").public_key(), as_dict=True)
+    platform.published = {"fixed": jwk | {"kid": "fixed"}}
+
+
+def replace_items(stack, items):
+    table = stack.client("dynamodb")
+    for item in stack.items():
+        table.delete_item(TableName=stack.table, Key={"pk": item["pk"], "sk": item["sk"]})
+    for item in items:
+        table.put_item(TableName=stack.table, Item=item)
+
+
+def objects_in(folder):
+    files = (path for path in (folder / "bucket").rglob("*") if path.is_file())
+    return {path.relative_to(folder / "bucket").as_posix(): path.read_bytes() for path in files}
+
+
+def items_in(folder):
+    return [json.loads(line) for line in (folder / "table.jsonl").read_text().splitlines()]
+
+
+def use(scene):
+    """Leaves every kind of item behind. Returns what a later test needs to know."""
+    stack, platform = scene.stack, scene.platform
+    scene.do(admin("keys/rotate", emergency=True))
+    retired = next(key for key in scene.do(Ask("GET /v1/admin/keys"))["keys"] if key["state"] == "retired")
+    scene.do(admin("keys/revoke", kid=retired["kid"]))
+    stack.apply(scene.policy("second"))
+
+    agents = {name: agent(stack, name) for name in ("bridge", "hosts", "nodes", "banned")}
+    for name, one in agents.items():
+        attestor = "hosts" if name == "banned" else name
+        evidence = platform.nomad(aud="nodes") if name == "nodes" else join_token(stack, attestor)
+        assert one.attest(attestor, evidence).ok
+    agents["hosts"].place("batch", "placed", job="settle")
+    assert agents["bridge"].push("east", platform.jwks).ok
+    assert agents["bridge"].report("east", {"id": "reported", "status": "stopped"}).ok
+    scene.do(admin("agents/ban", agent_id=agents["banned"].id))
+    scene.do(admin("allocations/stop", source="west", id="stopped"))
+    scene.do(
+        admin("block", block={"kind": "allocation", "name": "west", "member": "blocked"}, reason="a drill")
+    )
+    return {
+        "issuer": stack.url,
+        "platform": platform.issuer,
+        "handles": {name: one.handle for name, one in agents.items()},
+        "join_token": join_token(stack, "hosts"),
+        "jwt": scene.introspect(platform.nomad(allocation="running")).form["token"],
+        "taken_at": int(time.time()),
+    }
+
+
+def take(folder):
+    folder.mkdir(parents=True)
+    with Stack() as stack, stack.borrowed(), Platform() as platform:
+        sign_with_a_fixed_key(platform)
+        (folder / "about.json").write_text(json.dumps(use(Scene(stack, platform)), indent=2) + "\n")
+        (folder / "table.jsonl").write_text("".join(json.dumps(item) + "\n" for item in stack.items()))
+        s3 = stack.client("s3")
+        for listed in s3.list_objects_v2(Bucket=stack.bucket)["Contents"]:
+            path = folder / "bucket" / listed["Key"]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(s3.get_object(Bucket=stack.bucket, Key=listed["Key"])["Body"].read())
+
+
+if __name__ == "__main__":
+    guard(os.environ, ROOT / "tests/peers/guards.env")
+    take(SNAPSHOTS / sys.argv[1])

@@ -1,0 +1,153 @@
+"""Each role allows what its function does, and nothing that it doesn't."""
+
+import json
+
+import pytest
+
+from carnet.common.limits import DAY
+from carnet_authoring.trust.iam import texts
+from tests.support.iam import Need, applies
+from tests.support.replay import PARAMETERS, Replay, samples
+
+# AWS checks these with no call of ours that names them.
+IMPLICIT = {
+    "logs:CreateLogStream",  # Lambda's own logging
+    "logs:PutLogEvents",
+    "s3:ListBucket",  # turns the 403 for a missing object into a 404
+}
+LEADING_KEYS = "dynamodb:LeadingKeys"
+
+
+@pytest.fixture(scope="module")
+def replay(module_stack, module_platform):
+    """Every sample event, then the repairs and the sweep that only a damaged keyring brings about."""
+    stack = module_stack
+    stack.configure(PARAMETERS)
+    replay = Replay(stack, module_platform)
+    replay.everything()
+
+    kms = stack.client("kms")
+    [active] = [
+        key["arn"]
+        for key in replay.send("admin/keys")["keys"]
+        if (key["kind"], key["state"]) == ("token", "active")
+    ]
+    policy = json.loads(kms.get_key_policy(KeyId=active, PolicyName="default")["Policy"])
+    policy["Statement"] = [statement for statement in policy["Statement"] if statement["Effect"] == "Allow"]
+    kms.put_key_policy(KeyId=active, PolicyName="default", Policy=json.dumps(policy))
+    kms.create_key(Description="someone else's key")
+    stack.advance(2 * DAY)
+    stack.run_schedule("keys")
+    return replay
+
+
+def test_every_sample_event_succeeds(replay):
+    assert replay.sent == samples().keys()
+
+
+def test_every_call_is_allowed(replay, module_stack):
+    assert {need.function for need in module_stack.iam.needs} == module_stack.functions.keys()
+    assert module_stack.iam.denied == []
+
+
+def test_no_grant_goes_unused(replay, module_stack):
+    iam = module_stack.iam
+    unused = [
+        (function, grant["Action"], grant["Resource"], grant.get("Condition"))
+        for function, statements in iam.statements.items()
+        for statement in statements
+        for grant in _single_grants(statement)
+        if grant["Action"] not in IMPLICIT
+        and not any(need.function == function and applies(grant, need) for need in iam.needs)
+    ]
+    assert unused == []
+
+
+def _single_grants(statement):
+    """One for each action and each key prefix."""
+    prefixes = statement.get("Condition", {}).get("ForAllValues:StringLike", {}).get(LEADING_KEYS)
+    narrowed = [
+        {"Condition": {"ForAnyValue:StringLike": {LEADING_KEYS: prefix}}} for prefix in prefixes or []
+    ]
+    return [
+        statement | {"Action": action} | one
+        for action in texts(statement["Action"])
+        for one in narrowed or [{}]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("function", "action", "partition"),
+    [
+        ("exchange", "PutItem", "head#policy"),
+        ("exchange", "PutItem", "pushed#east"),
+        ("exchange", "DeleteItem", "block"),
+        ("agents", "PutItem", "head#policy"),
+        ("agents", "PutItem", "join#abc"),
+        ("agents", "DeleteItem", "block"),
+        ("admin", "PutItem", "head#key"),
+        ("admin", "PutItem", "keyring"),
+        ("admin", "DeleteItem", "allocation#west"),
+        ("keys", "PutItem", "head#policy"),
+        ("webhook", "BatchGetItem", "allocation#west"),
+        ("discovery", "BatchGetItem", "head#key"),
+    ],
+)
+def test_a_role_cannot_touch_another_functions_items(module_stack, function, action, partition):
+    table = f"arn:aws:dynamodb:us-east-1:{module_stack.account}:table/{module_stack.table}"
+    assert not module_stack.iam.allows(
+        Need(function, f"dynamodb:{action}", table, {LEADING_KEYS: [partition]})
+    )
+
+
+def test_only_exchange_signs_tokens_and_only_keys_publishes(replay, module_stack):
+    def allowed(action, resource):
+        return {
+            name for name in module_stack.functions if module_stack.iam.allows(Need(name, action, resource))
+        }
+
+    for key in replay.send("admin/keys")["keys"]:
+        assert allowed("kms:Sign", key["arn"]) == (
+            {"exchange"} if key["kind"] == "token" else {"exchange", "keys"}
+        )
+    assert allowed("kms:Sign", "*") == set()
+    assert allowed("s3:PutObject", f"arn:aws:s3:::{module_stack.bucket}/public/jwks.json") == {"keys"}
+    assert allowed("s3:PutObject", f"arn:aws:s3:::{module_stack.bucket}/policies/1.json.gz") == {"admin"}
+
+
+def test_alarms_and_the_dashboard_watch_metrics_that_are_published(replay, module_stack):
+    published = set()
+    for line in (json.loads(line) for line in module_stack.log() if '"_aws"' in line):
+        [group] = line["_aws"]["CloudWatchMetrics"]
+        dimensions = frozenset((name, line[name]) for name in group["Dimensions"][0])
+        published |= {(group["Namespace"], metric["Name"], dimensions) for metric in group["Metrics"]}
+
+    watched = {
+        (
+            alarm["Namespace"],
+            alarm["MetricName"],
+            frozenset((one["Name"], one["Value"]) for one in alarm["Dimensions"]),
+        )
+        for alarm in module_stack.template.resources("AWS::CloudWatch::Alarm").values()
+    }
+    [dashboard] = module_stack.template.resources("AWS::CloudWatch::Dashboard").values()
+    for widget in json.loads(dashboard["DashboardBody"])["widgets"]:
+        for namespace, name, *rest in widget["properties"].get("metrics", []):
+            watched.add((namespace, name, frozenset(zip(rest[::2], rest[1::2], strict=False))))
+
+    ours = {metric for metric in watched if not metric[0].startswith("AWS/")}
+    assert len(ours) == 7
+    assert ours <= published
+
+
+def test_keys_cannot_take_over_encryption_keys_or_another_stacks(module_stack):
+    def allowed(action, context):
+        key = f"arn:aws:kms:us-east-1:{module_stack.account}:key/other"
+        return module_stack.iam.allows(Need("keys", action, key, context))
+
+    ours = {"aws:ResourceTag/carnet:keyring": [module_stack.table]}
+    tagging = {"aws:RequestTag/carnet:keyring": [module_stack.table], "aws:TagKeys": ["carnet:keyring"]}
+    assert allowed("kms:PutKeyPolicy", ours | {"kms:KeyUsage": ["SIGN_VERIFY"]})
+    assert not allowed("kms:PutKeyPolicy", ours | {"kms:KeyUsage": ["ENCRYPT_DECRYPT"]})
+    assert allowed("kms:TagResource", tagging | ours)
+    assert not allowed("kms:TagResource", tagging | {"aws:ResourceTag/carnet:keyring": ["another-table"]})

@@ -1,0 +1,118 @@
+"""Who can get what: the questions behind `policy who` and `policy diff`."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from carnet.common.schema import Lenient
+from carnet.common.templates import PLACEHOLDER
+from carnet.policy.checks.policy_tests import show_value
+from carnet.policy.index import IndexedRule, PolicyIndex
+from carnet.policy.matching import value_matches
+from carnet.policy.model import AwsIdentity, AzureIdentity, GcpIdentity, Identity, JwtIdentity, Where
+
+Values = dict[str, str]
+
+
+class Access(Lenient, rename={"except_": "except"}):
+    """One rule, on one source, leading to one identity."""
+
+    workload: str
+    identity: str
+    type: str
+    target: str
+    source: str
+    where: Where
+    except_: list[Where]
+    line: int | None
+    when: Values = {}  # what `${...}` must be, for a templated name to be the one asked about
+
+    @property
+    def who(self) -> str:
+        exceptions = "".join(f" except {_conditions(exception)}" for exception in self.except_)
+        when = f" when {_conditions(dict(self.when))}" if self.when else ""
+        return f"{self.source}: {_conditions(self.where)}{exceptions}{when}"
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.workload}/{self.identity}"
+
+
+def target_of(identity: Identity) -> str:
+    """What an identity opens."""
+    match identity:
+        case AwsIdentity():
+            return identity.role_arn
+        case GcpIdentity():
+            return identity.service_account or identity.provider
+        case AzureIdentity():
+            return identity.client_id
+        case JwtIdentity():
+            return identity.audience
+    return ",".join(identity.dns_names)
+
+
+def accesses(book: PolicyIndex, workload: str) -> Iterator[Access]:
+    declared = book.policy.workloads[workload]
+    for name, identity in declared.identities.items():
+        for position, rule in enumerate(declared.match):
+            line = book.line(IndexedRule(workload, position, rule))
+            what = workload, name, identity.type, target_of(identity)
+            yield from (Access(*what, source, rule.where, rule.exceptions, line) for source in rule.sources)
+
+
+def who_can(book: PolicyIndex, *, role: str | None, identity: str | None) -> Iterator[Access]:
+    """The rules that lead to `role` and `identity`, counting those that get there through `${...}`."""
+    for workload in book.policy.workloads:
+        for access in accesses(book, workload):
+            by_role = {} if role is None else _reaches_role(access, role)
+            by_name = {} if identity is None else _reaches_identity(access, identity)
+            if by_role is None or by_name is None or by_role | by_name != by_name | by_role:
+                continue
+            if _admits(access, when := by_role | by_name):
+                yield replace(access, when=when)
+
+
+def _reaches_role(access: Access, role: str) -> Values | None:
+    if access.type == "x509":
+        readings = (_solve(name, role, access.source, ".") for name in access.target.split(","))
+        return next((values for values in readings if values is not None), None)
+    by_name_alone = access.type == "aws" and not role.startswith("arn:")
+    target = access.target.rpartition("/")[2] if by_name_alone else access.target
+    if access.type != "jwt" and target.lower() == role.lower():  # a cloud has one role for both spellings
+        return {}
+    return _solve(target, role, access.source, "/")
+
+
+def _reaches_identity(access: Access, identity: str) -> Values | None:
+    return _solve(access.full_name if "/" in identity else access.identity, identity, access.source, "/")
+
+
+def _solve(template: str, text: str, source: str, separator: str) -> Values | None:
+    """The values for which `template` renders as `text`, if there are any."""
+    if template == text:
+        return {}
+    parts = PLACEHOLDER.split(template.replace("${source}", source))
+    groups: dict[str, str] = {}
+    pattern = re.escape(parts[0])
+    for name, after in zip(parts[1::2], parts[2::2], strict=True):
+        repeated = name in groups
+        group = groups.setdefault(name, f"g{len(groups)}")
+        pattern += (f"(?P={group})" if repeated else f"(?P<{group}>[^{separator}]+?)") + re.escape(after)
+    found = re.fullmatch(pattern, text) if text.startswith(parts[0]) else None
+    return {name: found[group] for name, group in groups.items()} if found else None
+
+
+def _admits(access: Access, values: Values) -> bool:
+    """Whether some caller with these values passes the rule."""
+    matched = all(value_matches(access.where[name], values[name]) for name in values if name in access.where)
+    left_out = any(
+        all(value_matches(value, values.get(name)) for name, value in exception.items())
+        for exception in access.except_
+    )
+    return matched and not left_out
+
+
+def _conditions(where: Where) -> str:
+    return " ".join(f"{name}={show_value(value)}" for name, value in where.items())

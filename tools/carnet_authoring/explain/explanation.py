@@ -1,0 +1,170 @@
+"""An explanation, and the fix for each way that a request can end."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from carnet.authn.caller import Caller
+from carnet.common.errors import Code, quoted
+from carnet.common.problems import suggestion
+from carnet.policy.index import IndexedRule, NearestRule, PolicyIndex
+from carnet.policy.matching import Mismatch, rule_mismatches
+from carnet.policy.model import Attributes, listed
+from carnet_authoring.explain.near_misses import closeness, fix_for, likeness, near_claim
+from carnet_authoring.trust.advice import advice_for
+
+Outcome = Literal["allowed", "refused", "unavailable", "unverified"]
+
+NO_RULE = (Code.NO_MATCHING_WORKLOAD, Code.IDENTITY_NOT_FOUND)
+_MOST_SHOWN = 5
+
+# The stage at which each code arises, and what usually mends it. Any other code is of the stage `request`.
+_STAGES_AND_FIXES: dict[str, tuple[str, str | None]] = {
+    Code.NO_POLICY: ("policy", "apply one with `carnet policy apply FILE`"),
+    Code.TOKEN_MISSING: ("token", "check that the token's file exists, and is not empty"),
+    Code.TOKEN_MALFORMED: ("token", "send the platform's JWT as it is, with no quotes or prefix"),
+    Code.UNKNOWN_ISSUER: ("source", None),
+    Code.WRONG_AUDIENCE: ("source", None),
+    Code.AMBIGUOUS_SOURCE: ("source", "request the token with one audience"),
+    Code.UNKNOWN_KEY: (
+        "signature",
+        "the token is of another cluster with the same issuer, or the source's keys are out of date: "
+        "see `carnet sources list`",
+    ),
+    Code.BAD_SIGNATURE: ("signature", "the token was altered, or the source's `keys` are another issuer's"),
+    Code.TOKEN_EXPIRED: ("lifetime", "get a new token, and read its file again for each request"),
+    Code.TOKEN_NOT_YET_VALID: ("lifetime", "set the issuer's clock right"),
+    Code.TOKEN_LIFETIME: ("lifetime", "ask the platform for a token that expires, in 7 days at most"),
+    Code.ALLOCATION_NOT_FOUND: ("allocation", "register it on this agent: `carnet allocations register`"),
+    Code.ALLOCATION_STOPPED: ("allocation", "a stop is final: start a new allocation"),
+    Code.BLOCKED: ("blocks", "see `carnet blocks`, and lift it with `carnet unblock`"),
+    Code.NO_MATCHING_WORKLOAD: ("rules", None),
+    Code.IDENTITY_NOT_FOUND: ("rules", None),
+    Code.AMBIGUOUS_IDENTITY: ("identity", "name the identity in full, as WORKLOAD/NAME"),
+    Code.INVALID_ATTRIBUTE: (
+        "attributes",
+        "a value is never cleaned or cut: change it on the platform, or use another attribute in the policy",
+    ),
+    Code.FORMAT_NOT_ALLOWED: ("identity", "ask for it in a form that its type can give"),
+    Code.CLOUD_REFUSED: ("cloud", None),
+    Code.UNAVAILABLE: ("broker", "this is a passing fault, and no denial: if it lasts, run `carnet doctor`"),
+    Code.INVALID_PROOF: ("agent", "check the agent's clock, and that it calls the broker by its issuer URL"),
+    Code.UNKNOWN_ATTESTOR: ("agent", "name one of the policy's `attestors`"),
+    Code.EVIDENCE_REFUSED: ("agent", "use a new join token, or a token that the attestor's `where` admits"),
+    Code.EVIDENCE_USED: ("agent", "restore the agent's key, or `carnet agents evict` it and attest again"),
+    Code.AGENT_ID_REFUSED: ("agent", "change the attestor's `path`, so that the ID is this agent's alone"),
+    Code.AGENT_BANNED: ("agent", "a ban is for good: attest with new evidence"),
+    Code.AGENT_MUST_REATTEST: ("agent", "the agent attests again by itself"),
+    Code.NOT_REPORTER: ("agent", "attest with the attestor that the source's `reported_by` names"),
+    Code.NOT_OPERATOR: ("operator", "add the caller to the stack's AdminPrincipals"),
+}
+
+
+class RuleAt(msgspec.Struct):
+    workload: str
+    position: int
+    line: int | None
+
+
+class Explanation(msgspec.Struct, kw_only=True):
+    outcome: Outcome = "allowed"
+    stage: str | None = None
+    code: str | None = None
+    message: str | None = None
+    request_id: str | None = None
+    policy_version: str | None = None
+    source: str | None = None
+    allocation: str | None = None
+    attributes: Attributes | None = None
+    identity: str | None = None
+    subject: str | None = None
+    rule: RuleAt | None = None  # the one that matched, or else the nearest
+    mismatches: list[Mismatch] = []
+    fixes: list[str] = []
+    notes: list[str] = []
+
+    def failed(self, code: str, message: str | None, detail: dict[str, Any]) -> None:
+        """All that follows from a failure itself, whether it comes live or from an audit record."""
+        self.outcome = "unavailable" if code == Code.UNAVAILABLE else "refused"
+        self.code, self.message = code, message
+        self.stage, fix = _STAGES_AND_FIXES.get(code, ("request", None))
+        self.fixes += [fix] if fix else []
+        if code in (Code.UNKNOWN_ISSUER, Code.WRONG_AUDIENCE) and "expected" in detail:
+            claim = "iss" if code == Code.UNKNOWN_ISSUER else "aud"
+            self._compare_claim(claim, detail["expected"], detail.get("actual"))
+        if "mismatches" in detail:  # with an attestor's `where`
+            self.mismatches = msgspec.convert(detail["mismatches"], list[Mismatch])
+            self.fixes += [fix_for(miss, self.attributes or {}) for miss in self.mismatches]
+        if "cloud_code" in detail:
+            self.fixes.append(advice_for(detail["cloud_code"]))
+        labels = {
+            "known_kids": "the source's keys",
+            "workloads": "the caller's workloads",
+            "sources": "sources",
+        }
+        self.notes += [
+            f"{label}: {', '.join(detail[key])}" for key, label in labels.items() if detail.get(key)
+        ]
+        self.notes += [f"{key}: {quoted(detail[key])}" for key in ("block", "cause", "bug") if key in detail]
+
+    def nearest_is(self, nearest: NearestRule) -> None:
+        self.rule, self.mismatches = RuleAt(nearest.workload, nearest.rule, nearest.line), nearest.mismatches
+        self.fixes += [fix_for(miss, self.attributes or {}) for miss in nearest.mismatches]
+
+    def search_rules(self, book: PolicyIndex, caller: Caller, wanted: str) -> None:
+        """Every rule of the caller's source, where a request has time for only some."""
+        name, workloads = wanted.rpartition("/")[2], book.policy.workloads
+        offering = [
+            entry for entry in book.entries(caller.source) if name in workloads[entry.workload].identities
+        ]
+        if not offering:
+            self.fixes.append(_where_it_is(book, caller, name))
+        if entries := offering or book.matching(caller) or book.entries(caller.source):
+            self.nearest_is(_nearest(book, caller, entries, wanted.rpartition("/")[0]))
+        if offering and not self.mismatches:
+            self.fixes.append(
+                f"a rule matches, but under another workload's name: ask for {quoted(name)} alone"
+            )
+
+    def _compare_claim(self, claim: str, expected: list[str], actual: str | list[str] | None) -> None:
+        given = listed(actual or [])
+        ranked = sorted(
+            dict.fromkeys(expected), key=lambda one: -max((likeness(one, text) for text in given), default=0)
+        )
+        self.mismatches = [Mismatch(claim, [*ranked[:_MOST_SHOWN]], actual or None)]
+        key = "issuer" if claim == "iss" else "audience"
+        hints = (near_claim(key, one, text) for one in ranked[:1] for text in given)
+        if hint := next(filter(None, hints), None):
+            self.fixes.append(hint)
+        elif claim == "aud":
+            self.fixes.append("the token's `aud` must hold the source's `audience`: change either one")
+        elif given:
+            self.fixes.append(
+                f"add a source with the issuer {quoted(given[0])}, or correct the one meant for it"
+            )
+        else:
+            self.fixes.append("have the platform name itself in `iss` (in Nomad, with `oidc_issuer`)")
+
+
+def _nearest(book: PolicyIndex, caller: Caller, entries: list[IndexedRule], workload: str) -> NearestRule:
+    source = book.policy.sources[caller.source]
+    named = book.written_as(workload) if workload else None
+
+    def distance(entry: IndexedRule) -> tuple[bool, float]:
+        misses = rule_mismatches(source, entry.rule, caller.attributes)
+        return entry.workload != named, sum(1.25 - closeness(miss) for miss in misses)
+
+    best = min(entries, key=distance)
+    misses = rule_mismatches(source, best.rule, caller.attributes)
+    return NearestRule(best.workload, best.position, book.line(best), misses)
+
+
+def _where_it_is(book: PolicyIndex, caller: Caller, name: str) -> str:
+    workloads = book.policy.workloads
+    if holder := next((key for key, workload in workloads.items() if name in workload.identities), None):
+        message = f"{quoted(holder)} has {quoted(name)}, but no rule for the source {quoted(caller.source)}"
+        return f"{message}: add one to its `match`"
+    entries = book.matching(caller) or book.entries(caller.source)
+    within_reach = {known for entry in entries for known in workloads[entry.workload].identities}
+    fix = suggestion(name, within_reach, otherwise="add a workload for this caller")
+    return f"no workload has the identity {quoted(name)}: {fix}"

@@ -1,0 +1,42 @@
+"""Explains a request that has been answered, from its audit record."""
+
+import msgspec
+
+from carnet.api.schemas.audit import AuditRecord
+from carnet.authn.caller import Caller, Via
+from carnet.policy.index import NearestRule, PolicyIndex
+from carnet_authoring.explain.explanation import NO_RULE, Explanation, RuleAt
+
+
+def explain_record(record: AuditRecord, book: PolicyIndex | None) -> Explanation:
+    """`book` is the policy that decided the request, if it could be had."""
+    found = Explanation(
+        request_id=record.request_id,
+        policy_version=record.policy_version,
+        source=record.source,
+        allocation=record.allocation,
+        attributes=record.attributes,
+        identity=record.identity,
+    )
+    if record.workload is not None and record.rule is not None:
+        found.identity = f"{record.workload}/{record.identity}"
+        found.rule = RuleAt(record.workload, record.rule, record.rule_line)
+    asked = {
+        "route": record.route,
+        "role": record.role,
+        "agent": record.agent_id,
+        "operator": record.operator,
+    }
+    found.notes += [f"{name}: {value}" for name, value in asked.items() if value]
+    found.notes += [record.warning] if record.warning else []
+    if record.code is None:
+        return found
+
+    detail = record.detail or {}
+    found.failed(record.code, record.reason, detail)
+    if record.code in NO_RULE and book and record.source in book.policy.sources:
+        caller = Caller(record.source, record.allocation or "", record.attributes or {}, Via())
+        found.search_rules(book, caller, record.identity or "")
+    elif detail.get("nearest"):
+        found.nearest_is(msgspec.convert(detail["nearest"], NearestRule))
+    return found

@@ -1,0 +1,147 @@
+"""Takes a token through the steps of a real request, as far as they can go without the broker."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from carnet.authn.caller import Caller
+from carnet.authn.jws import UnverifiedToken
+from carnet.authn.key_sets import KeySet, VerificationKey
+from carnet.authn.tokens import ClaimedSource, registered_claims, select_source, verify
+from carnet.common.errors import Code, Refusal, Unavailable, quoted
+from carnet.common.names import split_spiffe_id
+from carnet.policy.decide import NOTHING_REVOKED, OutputFormat, decide
+from carnet.policy.index import PolicyIndex
+from carnet.policy.model import JwtAttestor, Policy, TokenSource, listed
+from carnet.sources.base import source_type
+from carnet_authoring.access import target_of
+from carnet_authoring.explain.explanation import NO_RULE, Explanation, RuleAt
+from carnet_authoring.explain.near_misses import near_claim
+from carnet_authoring.explain.platforms import ASKING_FOR_AUDIENCE, platform_of, unusable_defaults
+
+# A source's keys, or None to leave the signature out of the question. Raises `Unavailable`.
+KeysOf = Callable[[TokenSource], KeySet | None]
+
+
+class _TakenOnTrust(UnverifiedToken):
+    """Lets the steps after the signature's run. Nothing is ever issued to such a token."""
+
+    def signed_by(self, keys: KeySet) -> VerificationKey:
+        return VerificationKey(self.header.kid, frozenset(), None, {})
+
+
+def caller_on_trust(claimed: ClaimedSource, token: UnverifiedToken, now: float | None = None) -> Caller:
+    """The caller that `token` would make if it were well signed, by default at the time it was made."""
+    if now is None:
+        claims = registered_claims(token)
+        now = max(claims.iat or 0, claims.nbf or 0) or (claims.exp or 0)
+    trusted = _TakenOnTrust(token.header, token.claims, token.signed_part, token.signature)
+    return verify(claimed, trusted, KeySet(), now)
+
+
+def explain_token(
+    book: PolicyIndex,
+    text: str,
+    wanted: str,
+    form: OutputFormat,
+    keys_of: KeysOf,
+    own_issuer: str | None,
+    now: float,
+) -> Explanation:
+    found = Explanation(identity=wanted, policy_version=book.version)
+    token = claimed = None
+    try:
+        token = UnverifiedToken.parse(text)
+        claimed = select_source(book.policy, token, own_issuer)
+        found.source = claimed.name
+        _decide(found, book, _verify(found, claimed, token, keys_of, now), wanted, form)
+    except Refusal as refusal:
+        detail = msgspec.to_builtins(refusal.detail)
+        if refusal.code is Code.UNKNOWN_ISSUER and detail:  # which lists only the first few
+            detail["expected"] = [issuer for source in _sources(book.policy) for issuer in source.issuers]
+        found.failed(refusal.code, refusal.message, detail)
+        if token:
+            with suppress(Refusal):  # a claim of the wrong type, which is the refusal being explained
+                found.fixes[:0] = _from_the_token(book.policy, token, claimed, refusal)
+        if token and claimed and found.stage in ("signature", "lifetime"):
+            _look_past(found, book, claimed, token, form)
+    return found
+
+
+def _verify(
+    found: Explanation, claimed: ClaimedSource, token: UnverifiedToken, keys_of: KeysOf, now: float
+) -> Caller:
+    try:
+        keys = keys_of(claimed.source)
+    except Unavailable as fault:
+        keys, found.outcome = None, "unverified"
+        found.notes.append(f"the signature was not checked: {fault.message}")
+    else:
+        found.notes += [] if keys else ["the signature was not checked, as asked"]
+    return verify(claimed, token, keys, now) if keys else caller_on_trust(claimed, token, now)
+
+
+def _decide(found: Explanation, book: PolicyIndex, caller: Caller, wanted: str, form: OutputFormat) -> None:
+    found.allocation, found.attributes = caller.allocation, caller.attributes
+    try:
+        grant = decide(book, caller, wanted, form, NOTHING_REVOKED)
+    except Refusal as refusal:
+        found.failed(refusal.code, refusal.message, msgspec.to_builtins(refusal.detail))
+        if refusal.code in NO_RULE:
+            found.search_rules(book, caller, wanted)
+        elif nearest := book.nearest(caller, wanted, examine=0):
+            found.nearest_is(nearest)
+        return
+    found.identity, found.subject = grant.full_name, grant.subject
+    found.message = (
+        f"{grant.identity.type} {target_of(grant.identity)}".strip() + f", for {grant.identity.ttl}"
+    )
+    found.rule = RuleAt(grant.entry.workload, grant.entry.position, book.line(grant.entry))
+    found.notes.append("stops, blocks and the cloud's own trust were not looked at")
+    if found.outcome == "unverified":
+        found.stage = "signature"
+        found.fixes.append("give the source's keys with --jwks FILE, or pass --skip-signature")
+
+
+def _look_past(
+    found: Explanation, book: PolicyIndex, claimed: ClaimedSource, token: UnverifiedToken, form: OutputFormat
+) -> None:
+    """A copied token has often expired by the time that someone asks about it."""
+    later = Explanation()
+    with suppress(Refusal):
+        _decide(later, book, caller_on_trust(claimed, token), found.identity or "", form)
+        verdict = f"refuse it too, with {later.code}: {later.message}" if later.code else "allow it"
+        found.notes.append(f"but for this, the rules would {verdict}")
+        found.attributes, found.rule, found.mismatches = later.attributes, later.rule, later.mismatches
+        found.fixes += later.fixes
+
+
+def _sources(policy: Policy) -> list[TokenSource]:
+    return [source for source in policy.sources.values() if isinstance(source, TokenSource)]
+
+
+def _from_the_token(
+    policy: Policy, token: UnverifiedToken, claimed: ClaimedSource | None, refusal: Refusal
+) -> list[str]:
+    fixes, platform, claims = unusable_defaults(token), platform_of(token), registered_claims(token)
+    sources = _sources(policy)
+    if refusal.code is Code.WRONG_AUDIENCE:
+        # With several sources on one issuer, a slip in one's issuer shows up as another's wrong audience.
+        meant = (one for source in sources if source.audience in listed(claims.aud) for one in source.issuers)
+        fixes += filter(None, (near_claim("issuer", issuer, claims.iss or "") for issuer in meant))
+        for name, attestor in policy.attestors.items():
+            if isinstance(attestor, JwtAttestor) and attestor.audience in listed(claims.aud):
+                fixes.append(f"this audience is for the attestor {quoted(name)}, and gets no identities")
+        fitting = [one for one in sources if claims.iss in one.issuers and source_type(one) == platform]
+        fixes += [ASKING_FOR_AUDIENCE[platform].format(f'"{source.audience}"') for source in fitting[:1]]
+    subject = split_spiffe_id(claims.sub or "")
+    if refusal.code is Code.UNKNOWN_ISSUER and refusal.detail and subject:
+        fixes.append(f"a JWT-SVID needs a source of type spiffe, with the trust_domain {quoted(subject[0])}")
+    if (
+        claimed
+        and platform not in ("oidc", source_type(claimed.source))
+        and refusal.code is Code.INVALID_ATTRIBUTE
+    ):
+        fixes.append(f"this token is of {platform}: give the source {quoted(claimed.name)} that type")
+    return fixes

@@ -1,0 +1,103 @@
+"""What is odd about two values that look alike, and still do not match."""
+
+from collections.abc import Callable
+from difflib import SequenceMatcher
+
+from carnet.common.errors import quoted
+from carnet.common.globs import glob_matches
+from carnet.policy.matching import RISKY_GITHUB_EVENT, Mismatch, alternatives, value_matches
+from carnet.policy.model import Attributes, Glob, listed
+
+_LONGEST_COMPARED = 200
+
+# Each way to blur two texts until they are the same, and what that shows.
+_BLURS: dict[str, Callable[[str], str]] = {
+    "a trailing slash": lambda text: text.rstrip("/"),
+    "letter case": str.casefold,
+    "spaces": lambda text: "".join(text.split()),
+    "the scheme": lambda text: text.removeprefix("https://").removeprefix("http://"),
+    "the default port": lambda text: text.replace(":443", ""),
+    "the prefix refs/heads/ or refs/tags/": lambda text: text.removeprefix("refs/heads/").removeprefix(
+        "refs/tags/"
+    ),
+    "leading zeros": lambda text: text.lstrip("0"),
+    "- and _": lambda text: text.replace("_", "-"),
+}
+
+
+def slight_difference(expected: str, actual: str) -> str | None:
+    """All that two texts differ in, if that is little."""
+    differences: list[str] = []
+    for name, blur in _BLURS.items():
+        if expected != actual and blur(expected) == blur(actual):
+            return " and ".join([*differences, name])
+        if (blur(expected) == expected) != (blur(actual) == actual):
+            differences.append(name)
+            expected, actual = blur(expected), blur(actual)
+    return None
+
+
+def near_claim(setting: str, expected: str, actual: str) -> str | None:
+    """The fix, if a source's `setting` is all but what the token has."""
+    difference = slight_difference(expected, actual)
+    fix = f"if the token is right, set `{setting}` to {quoted(actual)}"
+    return difference and f"the token and the source's {setting} differ only in {difference}: {fix}"
+
+
+def likeness(expected: str, actual: str) -> float:
+    """From 0 to 1, for choosing the nearest of several."""
+    if slight_difference(expected, actual):
+        return 1
+    return SequenceMatcher(None, expected[:_LONGEST_COMPARED], actual[:_LONGEST_COMPARED]).quick_ratio() * 0.9
+
+
+def closeness(miss: Mismatch) -> float:
+    texts = [one.glob if isinstance(one, Glob) else one for one in alternatives(miss.expected)]
+    return max((likeness(text, actual) for text in texts for actual in listed(miss.actual or [])), default=0)
+
+
+def fix_for(miss: Mismatch, attributes: Attributes) -> str:
+    name = miss.attribute
+    if miss.excepted:
+        return f"the rule's `except` leaves this caller out by {name}: change that, if it should get in"
+    if miss.actual is None:
+        return f"the caller has no {name}, and a missing attribute never matches: check the claim behind it"
+    if name == "event_name" and RISKY_GITHUB_EVENT in listed(miss.actual):
+        return (
+            f"anyone can start a {RISKY_GITHUB_EVENT} run, so only a rule that names it in event_name matches"
+        )
+    pairs = ((one, actual) for one in alternatives(miss.expected) for actual in listed(miss.actual))
+    hints = (
+        _for_glob(one.glob, text) if isinstance(one, Glob) else _for_text(one, text) for one, text in pairs
+    )
+    if hint := next(filter(None, hints), None) or _of_another_attribute(miss, attributes):
+        return f"{name}: {hint}"
+    return f"if this caller should match, let the rule's {name} take {quoted(miss.actual)}"
+
+
+def _for_text(expected: str, actual: str) -> str | None:
+    if difference := slight_difference(expected, actual):
+        return f"the two differ only in {difference}: if this caller is the one meant, write {quoted(actual)}"
+    if "*" in expected and glob_matches(expected.replace("*", "**"), actual):
+        return f"* is plain text, except in a glob: write {{glob: {quoted(expected)}}}"
+    if actual.isdecimal() and expected and not expected.isdecimal():
+        return f"the rule has a name where an id belongs: if this caller is that one, write {quoted(actual)}"
+    if expected.startswith((f"{actual}/periodic-", f"{actual}/dispatch-")):
+        return f"a periodic or dispatched job's token names the parent job: write {quoted(actual)}"
+    return None
+
+
+def _for_glob(glob: str, actual: str) -> str | None:
+    if glob_matches(glob.replace("*", "**"), actual):
+        return "* stops at a /, and this value has one there: use ** to cross it"
+    if glob_matches(glob.casefold(), actual.casefold()):
+        return "the glob would match but for letter case"
+    if glob_matches(f"**{glob}**", actual):
+        return "a glob must match the whole value, and this one matches only a part"
+    return None
+
+
+def _of_another_attribute(miss: Mismatch, attributes: Attributes) -> str | None:
+    exact = [one for one in alternatives(miss.expected) if isinstance(one, str)]
+    other = next((name for name, value in attributes.items() if value_matches([*exact], value)), None)
+    return other and f"the rule's value is this caller's {other}: did you mean to match that attribute?"

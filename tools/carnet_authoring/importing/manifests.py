@@ -1,0 +1,115 @@
+"""Finds the Kubernetes objects in files, and has the shapes of those that can be imported."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from msgspec import Meta, field
+
+from carnet.admission.objects import Kube
+from carnet.common.problems import NULLS
+from carnet_authoring.yamlfile import Document, load_documents
+from carnet_authoring.yamltree import Node
+
+SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class Metadata(Kube):
+    name: str
+    namespace: str | None = None
+    annotations: dict[str, str] = {}
+
+
+class ServiceAccount(Kube):
+    metadata: Metadata
+
+
+class Permissions(Kube, forbid_unknown_fields=True):
+    """A key that we passed over here could have been the one that narrows access."""
+
+
+class Statement(Permissions):
+    effect: Literal["Allow", "Deny"]
+    action: str | list[str]
+    resource: str
+    policy_condition: dict[str, Annotated[dict[str, str | list[str]], Meta(min_length=1)]] = {}
+
+
+class AwsSpec(Permissions, tag_field="kind", tag="AWSProviderSpec"):
+    api_version: str = ""
+    statement_entries: list[Statement] = []
+    role_arn: str = field(default="", name="stsIAMRoleARN")
+
+
+class GcpSpec(Permissions, tag_field="kind", tag="GCPProviderSpec"):
+    api_version: str = ""
+    predefined_roles: list[str] = []
+    permissions: list[str] = []
+    skip_service_check: bool = False
+    service_account_email: str = ""
+    audience: str = ""
+
+
+class SecretRef(Kube):
+    namespace: str
+    name: str
+
+
+class RequestSpec(Kube):
+    secret_ref: SecretRef
+    provider_spec: AwsSpec | GcpSpec
+    service_account_names: list[str] = []
+    cloud_token_path: str = ""
+
+
+class CredentialsRequest(Kube):
+    metadata: Metadata
+    spec: RequestSpec
+
+
+class Manifest(NamedTuple):
+    kind: str
+    document: Document[Any]
+
+    def text_at(self, *path: str) -> str:
+        """Empty if there is none."""
+        value = self.document.value
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value if isinstance(value, str) else ""
+
+
+def read_manifests(paths: Iterable[Path]) -> Iterator[Manifest]:
+    """A folder stands for the manifests in it, as it does for ccoctl."""
+    for path in paths:
+        files = sorted(one for one in path.iterdir() if one.suffix in SUFFIXES) if path.is_dir() else [path]
+        for file in files:
+            for document in load_documents(file):
+                yield from _objects(document.file, document.value, document.root, "")
+
+
+def _objects(file: str, value: Any, node: Any, implied_kind: str) -> Iterator[Manifest]:
+    """Opens lists. The items of a ServiceAccountList, as the API gives one, have no kind of their own."""
+    kind = str(value.get("kind") or implied_kind) if isinstance(value, dict) else ""
+    if isinstance(value, list):
+        for item, item_node in zip(value, node.value, strict=True):
+            yield from _objects(file, item, item_node, implied_kind)
+    elif kind.endswith("List") and isinstance(value.get("items"), list):
+        yield from _objects(file, value["items"], node.value["items"], kind.removesuffix("List"))
+    else:
+        yield Manifest(kind, Document(file, value, _without_nulls(node)))
+
+
+def _without_nulls(node: Node) -> Node:
+    """To Kubernetes, null is the same as absent. In a condition it stays, and is refused."""
+    if isinstance(node.value, list):
+        return Node(node.line, list(map(_without_nulls, node.value)))
+    if isinstance(node.value, dict):
+        present = {
+            key: one for key, one in node.value.items() if not (one.bare and one.value in ("", *NULLS))
+        }
+        return Node(
+            node.line,
+            {key: one if key == "policyCondition" else _without_nulls(one) for key, one in present.items()},
+        )
+    return node

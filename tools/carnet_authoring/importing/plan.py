@@ -1,0 +1,239 @@
+"""What each manifest becomes. What cannot be carried over is listed, and never guessed."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from carnet.common.errors import quoted
+from carnet.common.names import DNS_LABEL, DNS_NAME, NAME, Syntax
+from carnet.common.schema import Lenient
+from carnet.policy.checks import check_policy
+from carnet.policy.model import (
+    AwsIdentity,
+    GcpIdentity,
+    JoinTokenAttestor,
+    KubernetesSource,
+    Policy,
+    PushedKeys,
+    Rule,
+    Workload,
+)
+from carnet_authoring.importing.manifests import (
+    AwsSpec,
+    CredentialsRequest,
+    GcpSpec,
+    Manifest,
+    SecretRef,
+    ServiceAccount,
+)
+from carnet_authoring.yamlfile import InvalidFile
+
+EKS = "eks.amazonaws.com/"
+EKS_ROLE = f"{EKS}role-arn"
+RELEASE = "release.openshift.io/"
+MAX_ROLE_NAME = 64
+
+
+class Options(NamedTuple):
+    source: str
+    trust_domain: str
+    cluster_issuer: str
+    name: str  # ccoctl's --name, which starts the name of each role
+    aws_account: str | None = None
+    aws_partition: str = "aws"
+    gcp_project: str | None = None
+    gcp_provider: str | None = None
+    tech_preview: bool = False
+
+
+class Entry(NamedTuple):
+    """One identity, for some service accounts of one namespace."""
+
+    namespace: str
+    accounts: list[str]
+    name: str
+    identity: AwsIdentity | GcpIdentity
+    secret: SecretRef | None = None  # where an operator looks for its credentials
+    to_create: AwsSpec | GcpSpec | None = None  # the permissions of a role that does not exist yet
+
+    @property
+    def role(self) -> str:
+        identity = self.identity
+        return identity.role_arn if isinstance(identity, AwsIdentity) else str(identity.service_account)
+
+
+class Note(Lenient):
+    file: str
+    line: int
+    object: str
+    skipped: bool  # the whole object; otherwise only what the message names
+    message: str
+
+
+class _Skip(Exception):
+    pass
+
+
+@dataclass
+class Plan:
+    options: Options
+    entries: list[Entry] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    plain_accounts: int = 0  # service accounts that have no role to carry over
+
+
+def plan_import(manifests: Iterable[Manifest], options: Options) -> Plan:
+    plan, claims = Plan(options), dict[str, str]()
+    for manifest in manifests:
+        if manifest.kind == "ServiceAccount" and not manifest.text_at("metadata", "annotations", EKS_ROLE):
+            plan.plain_accounts += 1
+            continue
+        document, remarks = manifest.document, list[str]()
+        place = (
+            document.file,
+            document.root.line,
+            f"{manifest.kind} {manifest.text_at('metadata', 'name')}".strip(),
+        )
+        try:
+            entry = _entry(manifest, options, remarks)
+            _check(entry, options)
+            _claim(entry, claims, f"{document.file}:{document.root.line}")
+        except _Skip as skip:
+            plan.notes.append(Note(*place, skipped=True, message=str(skip)))
+        except InvalidFile as invalid:
+            plan.notes += [
+                Note(one.file, one.line, place[2], True, str(one.problem)) for one in invalid.findings
+            ]
+        else:
+            plan.entries.append(entry)
+            plan.notes += [Note(*place, skipped=False, message=remark) for remark in remarks]
+    return plan
+
+
+def policy_of(entries: Iterable[Entry], options: Options) -> Policy:
+    """A workload for each service account. Its name starts with the source's, as clusters repeat names."""
+    workloads: dict[str, Workload] = {}
+    for entry in entries:
+        for account in entry.accounts:
+            rule = Rule(options.source, {"namespace": entry.namespace, "service_account": account})
+            workload = workloads.setdefault(
+                f"{options.source}/{entry.namespace}/{account}", Workload([rule], {})
+            )
+            workload.identities[entry.name] = entry.identity
+    bridge = f"{options.source}-bridge"
+    source = KubernetesSource(
+        audience=f"carnet-{options.source}",
+        issuer=options.cluster_issuer,
+        keys=PushedKeys(),
+        reported_by=bridge,
+    )
+    return Policy(1, options.trust_domain, {options.source: source}, workloads, {bridge: JoinTokenAttestor()})
+
+
+def _entry(manifest: Manifest, options: Options, remarks: list[str]) -> Entry:
+    if manifest.kind == "ServiceAccount":
+        return _from_eks(manifest.document.read_as(ServiceAccount).value, remarks)
+    if manifest.kind != "CredentialsRequest":
+        what = f"the kind {quoted(manifest.kind)}" if manifest.kind else "a document with no kind"
+        raise _Skip(f"{what} is neither CredentialsRequest nor ServiceAccount")
+    if manifest.text_at("metadata", "annotations", f"{RELEASE}delete") == "true":
+        raise _Skip(f"it is marked {RELEASE}delete")
+    if feature_sets := manifest.text_at("metadata", "annotations", f"{RELEASE}feature-set"):
+        enabled = {"Default", "TechPreviewNoUpgrade"} if options.tech_preview else {"Default"}
+        if enabled.isdisjoint(map(str.strip, feature_sets.split(","))):
+            raise _Skip(f"it is only for the feature sets {quoted(feature_sets)}: see --enable-tech-preview")
+    provider = manifest.text_at("spec", "providerSpec", "kind")
+    if provider and provider not in ("AWSProviderSpec", "GCPProviderSpec"):
+        raise _Skip(f"the provider kind {quoted(provider)} is neither AWSProviderSpec nor GCPProviderSpec")
+    return _from_request(manifest.document.read_as(CredentialsRequest).value, options, remarks)
+
+
+def _from_eks(account: ServiceAccount, remarks: list[str]) -> Entry:
+    metadata = account.metadata
+    if metadata.namespace is None:
+        raise _Skip("it names no namespace: add metadata.namespace, or export it with kubectl get -o yaml")
+    for key in metadata.annotations:
+        if key.startswith(EKS) and key != EKS_ROLE:
+            remarks.append(f"{quoted(key)} is left out: the broker calls STS, with a token of its own")
+    arn = metadata.annotations[EKS_ROLE].strip()
+    role = arn.rpartition("/")[2]
+    return Entry(
+        metadata.namespace, [metadata.name], role if NAME.allows(role) else "aws", AwsIdentity(role_arn=arn)
+    )
+
+
+def _from_request(request: CredentialsRequest, options: Options, remarks: list[str]) -> Entry:
+    spec, provider = request.spec, request.spec.provider_spec
+    if not spec.service_account_names:
+        raise _Skip("it has no spec.serviceAccountNames, so nothing says who may use it: add them")
+    if spec.cloud_token_path:
+        remarks.append("cloudTokenPath is left out: the Secret names the sidecar's file")
+    identity: AwsIdentity | GcpIdentity
+    if isinstance(provider, AwsSpec):
+        existing = provider.role_arn
+        identity = AwsIdentity(role_arn=existing or _role_arn(spec.secret_ref, options))
+    else:
+        if not options.gcp_provider:
+            raise _Skip("it is for Google Cloud: give --gcp-provider and --gcp-project")
+        if provider.audience:
+            remarks.append("audience is left out: the Secret names Carnet's provider")
+        existing = provider.service_account_email
+        email = existing or _google_account(request, options)
+        identity = GcpIdentity(provider=options.gcp_provider, service_account=email)
+    if existing:
+        remarks.append(f"its permissions are left out: it names {existing}, which keeps those that it has")
+    name = spec.secret_ref.name.replace(".", "_")  # a Secret's name has no _, so no two become alike
+    accounts = list(dict.fromkeys(spec.service_account_names))
+    return Entry(
+        spec.secret_ref.namespace, accounts, name, identity, spec.secret_ref, None if existing else provider
+    )
+
+
+def _role_arn(secret: SecretRef, options: Options) -> str:
+    if not options.aws_account:
+        raise _Skip("it is for AWS: give --aws-account")
+    name = f"{options.name}-{secret.namespace}-{secret.name}"[:MAX_ROLE_NAME]
+    return f"arn:{options.aws_partition}:iam::{options.aws_account}:role/{name}"
+
+
+def _google_account(request: CredentialsRequest, options: Options) -> str:
+    """ccoctl ends the name at random. A hash makes a second import give the same one."""
+    if not options.gcp_project:
+        raise _Skip("it needs a new Google service account: give --gcp-project")
+    secret = request.spec.secret_ref
+    ending = hashlib.sha256(f"{options.name}/{secret.namespace}/{secret.name}".encode()).hexdigest()[:5]
+    name = f"{options.name[:12]}-{request.metadata.name[:11]}-{ending}".replace(".", "-")
+    return f"{name}@{options.gcp_project}.iam.gserviceaccount.com"
+
+
+def _check(entry: Entry, options: Options) -> None:
+    """These names go into a policy, where `${` would make a template, and into the names of files."""
+    _require(DNS_LABEL, "the namespace", entry.namespace)
+    for account in entry.accounts:
+        _require(DNS_NAME, "the service account", account)
+    if entry.secret:
+        _require(DNS_NAME, "the Secret", entry.secret.name)
+    if "${" in entry.role:
+        raise _Skip(f"{quoted(entry.role)} holds a variable: fill it in first")
+    for problem in check_policy(policy_of([entry], options)):
+        if problem.is_error:
+            raise _Skip(f"its policy entry would not load: {problem}")
+
+
+def _require(syntax: Syntax, what: str, text: str) -> None:
+    if not syntax.allows(text):
+        raise _Skip(f"{what} {quoted(text)} must be {syntax.hint}")
+
+
+def _claim(entry: Entry, claims: dict[str, str], place: str) -> None:
+    """Two requests whose names are cut to one role would share their permissions."""
+    needs = [
+        *([f"the Secret {entry.namespace}/{entry.secret.name}"] if entry.secret else []),
+        *([f"the role {entry.role.lower()}"] if entry.to_create else []),
+        *(f"the identity {entry.name} of {entry.namespace}/{account}" for account in entry.accounts),
+    ]
+    for need in needs:
+        if need in claims:
+            raise _Skip(f"{need} is already taken, by {claims[need]}")
+    claims.update(dict.fromkeys(needs, place))

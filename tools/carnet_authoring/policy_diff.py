@@ -1,0 +1,118 @@
+"""What one policy changes from another: who gains and who loses what, and every other setting."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from carnet.common.problems import DataPath, format_path
+from carnet.policy.index import PolicyIndex
+from carnet.policy.matching import RISKY_GITHUB_EVENT, alternatives, value_matches
+from carnet.policy.model import Glob, Policy, Value, Where
+from carnet_authoring.access import Access, accesses
+
+
+class Change(msgspec.Struct, frozen=True):
+    path: str
+    before: Any
+    after: Any
+
+
+class Difference(msgspec.Struct, frozen=True):
+    before: str | None  # versions
+    after: str
+    gains: list[Access]
+    loses: list[Access]
+    changes: list[Change]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.gains or self.loses or self.changes)
+
+
+def compare(old: PolicyIndex | None, new: PolicyIndex) -> Difference:
+    """A rule that only grew wider loses nothing, and one that only grew narrower gains nothing."""
+    before = old.policy if old else Policy(1, new.policy.trust_domain)
+    after = new.policy
+    gains: list[Access] = []
+    loses: list[Access] = []
+    for name in before.workloads | after.workloads:
+        if before.workloads.get(name) != after.workloads.get(name):
+            had = list(accesses(old, name)) if old and name in before.workloads else []
+            has = list(accesses(new, name)) if name in after.workloads else []
+            gains += _beyond(has, had)
+            loses += _beyond(had, has)
+    return Difference(old.version if old else None, new.version, gains, loses, list(_settings(before, after)))
+
+
+def _beyond(these: list[Access], others: list[Access]) -> Iterator[Access]:
+    """Those of `these` that no single one of `others` covers."""
+    leading_to: dict[tuple[str, ...], dict[bytes, Access]] = defaultdict(dict)
+    for other in others:
+        leading_to[_ends(other)][_rule(other)] = other
+    for access in these:
+        rivals = leading_to[_ends(access)]
+        if _rule(access) not in rivals and not any(_covers(rival, access) for rival in rivals.values()):
+            yield access
+
+
+def _ends(access: Access) -> tuple[str, ...]:
+    return access.source, access.identity, access.type, access.target
+
+
+def _rule(access: Access) -> bytes:
+    return msgspec.json.encode((access.where, access.except_), order="sorted")
+
+
+def _covers(wide: Access, narrow: Access) -> bool:
+    """True only if `wide` surely admits every caller that `narrow` does."""
+    if _names_risky_event(narrow.where) and not _names_risky_event(wide.where):
+        return False
+    return _includes(wide.where, narrow.where) and all(
+        any(_includes(own, exception) for own in narrow.except_) for exception in wide.except_
+    )
+
+
+def _names_risky_event(where: Where) -> bool:
+    return RISKY_GITHUB_EVENT in alternatives(where.get("event_name", []))
+
+
+def _includes(wide: Where, narrow: Where) -> bool:
+    return all(
+        name in narrow and all(_takes(value, one) for one in alternatives(narrow[name]))
+        for name, value in wide.items()
+    )
+
+
+def _takes(value: Value, one: str | Glob) -> bool:
+    if isinstance(one, str):
+        return value_matches(value, one)
+    # Only a star can match this character, and that star would take whatever else stood there.
+    sample = one.glob.replace("*", "\0")
+    return one in alternatives(value) or ("**" not in one.glob and value_matches(value, sample))
+
+
+def _settings(before: Policy, after: Policy) -> Iterator[Change]:
+    for name in ("trust_domain", "agent_ids", "sources", "attestors"):
+        yield from _changes((name,), getattr(before, name), getattr(after, name))
+    for name, workload in after.workloads.items():
+        kept = before.workloads[name].identities if name in before.workloads else {}
+        for short_name, identity in workload.identities.items():
+            path = ("workloads", name, "identities", short_name)
+            yield from _changes(path, kept.get(short_name, identity), identity)
+
+
+def _changes(path: DataPath, before: Any, after: Any) -> Iterator[Change]:
+    if before == after:
+        return
+    if isinstance(before, msgspec.Struct) and type(before) is type(after):
+        for field in msgspec.structs.fields(before):
+            yield from _changes(
+                (*path, field.encode_name), getattr(before, field.name), getattr(after, field.name)
+            )
+    elif isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            yield from _changes((*path, key), before.get(key), after.get(key))
+    else:
+        yield Change(format_path(path), msgspec.to_builtins(before), msgspec.to_builtins(after))

@@ -1,0 +1,61 @@
+"""A Kubernetes pod that needs no webhook."""
+
+from carnet_authoring.snippets.context import (
+    AWS_TOKEN_FILE,
+    GOOGLE_CREDENTIALS,
+    SnippetContext,
+    Task,
+    exec_words,
+    google_credentials,
+    sdk_variables,
+)
+from carnet_authoring.trust.hcl import comment
+from carnet_authoring.yamltext import as_yaml
+
+# The webhook's own names are left free, so that it can still serve this pod.
+_VOLUME = "for-carnet"
+_MOUNT = f"/var/run/secrets/{_VOLUME}"
+_STATE = f"/var/run/{_VOLUME}"
+_ANNOTATION = "google-credentials"
+
+
+def kubernetes_pod(need: SnippetContext, task: Task) -> str:
+    metadata: dict[str, object] = {
+        "name": need.example_of("pod", "app"),
+        "namespace": need.example_of("namespace", "default"),
+    }
+    # A token of its own: the one that Kubernetes mounts is for the API server, and can last a year.
+    token = {"audience": need.audience, "expirationSeconds": 3600, "path": "token"}
+    projected: list[object] = [{"serviceAccountToken": token}]
+    volumes: list[object] = [{"name": _VOLUME, "projected": {"sources": projected}}]
+    mounts = [{"name": _VOLUME, "mountPath": _MOUNT, "readOnly": True}]
+    variables, command = sdk_variables(need, task.url), task.command
+
+    if need.identity.type == "aws":
+        variables[AWS_TOKEN_FILE] = f"{_MOUNT}/token"
+    elif need.identity.type == "gcp":
+        variables[GOOGLE_CREDENTIALS] = f"{_MOUNT}/google.json"
+        metadata["annotations"] = {_ANNOTATION: google_credentials(need, task.url, f"{_MOUNT}/token")}
+        item = {"path": "google.json", "fieldRef": {"fieldPath": f"metadata.annotations['{_ANNOTATION}']"}}
+        projected.append({"downwardAPI": {"items": [item]}})
+    else:
+        volumes.append({"name": f"{_VOLUME}-state", "emptyDir": {"medium": "Memory"}})
+        mounts.append({"name": f"{_VOLUME}-state", "mountPath": _STATE})
+        places = ["--token-file", f"{_MOUNT}/token", "--state-dir", f"{_STATE}/state"]
+        command = [*exec_words(need, task.url), *places, "--", *command]
+
+    container = {
+        "name": "app",
+        "image": task.image or "your-image",
+        "command": [word.replace("$", "$$") for word in command],  # the kubelet expands $(NAME)
+        **({"env": [{"name": name, "value": variables[name]} for name in variables]} if variables else {}),
+        "volumeMounts": mounts,
+    }
+    spec = {
+        "serviceAccountName": need.example_of("service_account", "default"),
+        "restartPolicy": "Never",
+        "containers": [container],
+        "volumes": volumes,
+    }
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    return comment(need.notes(by_agent=not need.sdk_asks_itself)) + as_yaml(pod)

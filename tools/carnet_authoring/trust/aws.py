@@ -1,0 +1,142 @@
+"""AWS: one OIDC provider in each account, and a trust policy for each role. Fields have IAM's names."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from msgspec import Struct, field
+
+from carnet.common.limits import HOUR
+from carnet.common.urls import is_loopback
+from carnet.policy.model import AwsIdentity
+from carnet_authoring.trust.targets import Target, limit_warning
+
+AUDIENCE = "sts.amazonaws.com"
+ASSUME = "sts:AssumeRoleWithWebIdentity"
+TAG_SESSION = "sts:TagSession"
+SET_SOURCE_IDENTITY = "sts:SetSourceIdentity"
+# True when the token's `roles` claim names the role. A `*` in IAM also crosses `/`, so this is what keeps
+# a pattern from admitting another workload.
+AUTHORIZED_BY_IDP = "sts:RoleAuthorizedByIdp"
+
+MAX_ISSUER = 255
+MAX_TRUST_POLICY = 2048
+MAX_ROLES = 1000
+
+Json = dict[str, Any]
+
+
+class Provider(Struct, rename="pascal"):
+    arn: str
+    url: str
+    audiences: list[str] = field(name="ClientIDList")
+
+
+class Role(Struct, rename="pascal"):
+    arn: str
+    role_name: str
+    path: str
+    max_session_duration: int
+    assume_role_policy_document: Json
+
+
+class Account(Struct):
+    account: str
+    partition: str
+    provider: Provider
+    roles: list[Role]
+
+
+class AwsTrust(Struct):
+    issuer: str
+    accounts: list[Account]
+
+    def warnings(self) -> Iterator[str]:
+        if (urlsplit(self.issuer).port and not is_loopback(self.issuer)) or len(self.issuer) > MAX_ISSUER:
+            yield f"AWS takes no issuer with a port, or of over {MAX_ISSUER} characters"
+        for account in self.accounts:
+            advice = "ask AWS to raise the quota, or share roles and tell workloads apart by session tags"
+            yield from limit_warning(
+                f"account {account.account}", len(account.roles), MAX_ROLES, "roles", advice
+            )
+            for name, count in Counter(role.role_name.lower() for role in account.roles).items():
+                if count > 1:
+                    yield f"account {account.account} holds one role named {name}, in any case or path"
+            for role in account.roles:
+                size = len(json.dumps(role.assume_role_policy_document, separators=(",", ":")))
+                advice = "split the role, or ask AWS to raise the quota"
+                yield from limit_warning(
+                    f"the trust policy of {role.arn}", size, MAX_TRUST_POLICY, "characters", advice
+                )
+
+
+def aws_trust(targets: Iterable[Target[AwsIdentity]], issuer: str) -> AwsTrust:
+    accounts: dict[tuple[str, str], Account] = {}
+    for arn, users in by_role(targets).items():
+        partition, number = home_of(arn)
+        provider = Provider(provider_arn(partition, number, issuer), issuer, [AUDIENCE])
+        account = accounts.setdefault((partition, number), Account(number, partition, provider, []))
+        path, _, name = arn.partition(":role")[2].rpartition("/")
+        longest = max(HOUR, *(target.identity.seconds for target in users))
+        document = {"Version": "2012-10-17", "Statement": _statements(users, provider)}
+        account.roles.append(Role(arn, name, f"{path}/", longest, document))
+    return AwsTrust(issuer, list(accounts.values()))
+
+
+def by_role(targets: Iterable[Target[AwsIdentity]]) -> dict[str, list[Target[AwsIdentity]]]:
+    users = defaultdict(list)
+    for target in targets:
+        users[target.resource].append(target)
+    return dict(sorted(users.items()))
+
+
+def home_of(arn: str) -> tuple[str, str]:
+    """The partition and the account."""
+    _, partition, _, _, account, _ = arn.split(":", 5)
+    return partition, account
+
+
+def provider_name(issuer: str) -> str:
+    """How IAM names an issuer, in the provider's ARN and in condition keys."""
+    return issuer.partition("://")[2]
+
+
+def provider_arn(partition: str, account: str, issuer: str) -> str:
+    return f"arn:{partition}:iam::{account}:oidc-provider/{provider_name(issuer)}"
+
+
+def actions_needed(*, tags: object, source_identity: object) -> tuple[str, ...]:
+    extras = {TAG_SESSION: tags, SET_SOURCE_IDENTITY: source_identity}
+    return (ASSUME, *(action for action, used in extras.items() if used))
+
+
+def _statements(users: list[Target[AwsIdentity]], provider: Provider) -> list[Json]:
+    """One for each set of actions, so that no subject may do more than its identity needs."""
+    groups = defaultdict(set)
+    for target in users:
+        identity = target.identity
+        actions = actions_needed(tags=identity.session_tags, source_identity=identity.source_identity)
+        groups[target.is_pattern, actions].add(target.subject)
+    return [
+        {
+            "Effect": "Allow",
+            "Principal": {"Federated": provider.arn},
+            "Action": _one_or_many(actions),
+            "Condition": _condition(provider_name(provider.url), sorted(subjects), is_pattern),
+        }
+        for (is_pattern, actions), subjects in sorted(groups.items())
+    ]
+
+
+def _condition(name: str, subjects: list[str], is_pattern: bool) -> Json:
+    audience, subject = {f"{name}:aud": AUDIENCE}, {f"{name}:sub": _one_or_many(subjects)}
+    if is_pattern:
+        return {"StringEquals": audience, "StringLike": subject, "Bool": {AUTHORIZED_BY_IDP: "true"}}
+    return {"StringEquals": audience | subject}
+
+
+def _one_or_many(texts: Iterable[str]) -> str | list[str]:
+    first, *rest = texts
+    return [first, *rest] if rest else first

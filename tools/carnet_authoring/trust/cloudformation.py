@@ -1,0 +1,72 @@
+"""AWS trust as one CloudFormation template, to be deployed once in each account."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from carnet.common.errors import Code, Refusal
+from carnet_authoring.trust.aws import Account, AwsTrust, Json
+from carnet_authoring.trust.hcl import comment
+from carnet_authoring.trust.targets import limit_warning, words
+from carnet_authoring.yamltext import as_yaml
+
+MAX_RESOURCES = 500
+_DYNAMIC_REFERENCE = "{{resolve:"
+
+
+def cloudformation(
+    trust: AwsTrust,
+    notes: Sequence[str] = (),
+    permissions: Mapping[str, Json] = {},
+    *,
+    providers: bool = True,
+) -> str:
+    """`permissions` holds inline policies, by role ARN. Without `providers`, those must exist already."""
+    conditions, resources = {}, {}
+    for account in trust.accounts:
+        condition = f"InAccount{account.account}"
+        conditions[condition] = {"Fn::Equals": [{"Ref": "AWS::AccountId"}, account.account]}
+        only_there = {"Condition": condition} if len(trust.accounts) > 1 else {}
+        for name, resource in _resources(account, permissions, providers).items():
+            resources[name] = {"Type": resource["Type"], **only_there, **resource}
+    template = {
+        "AWSTemplateFormatVersion": "2010-09-09",
+        "Description": f"Trust in Carnet at {trust.issuer}",
+        **({"Conditions": conditions} if len(conditions) > 1 else {}),
+        "Resources": resources,
+    }
+    text = as_yaml(msgspec.to_builtins(template))
+    if _DYNAMIC_REFERENCE in text:  # CloudFormation would put a secret or a parameter in its place
+        message = f"CloudFormation cannot hold {_DYNAMIC_REFERENCE} as text: use --format terraform"
+        raise Refusal(Code.INVALID_POLICY, message)
+    return comment(notes) + text
+
+
+def size_warnings(trust: AwsTrust) -> list[str]:
+    count = sum(1 + len(account.roles) for account in trust.accounts)
+    advice = "write one for each account with --only, or use --format terraform"
+    return limit_warning("the template", count, MAX_RESOURCES, "resources", advice)
+
+
+def _resources(
+    account: Account, permissions: Mapping[str, Json], with_provider: bool
+) -> dict[str, dict[str, Any]]:
+    provider = f"Provider{account.account}"
+    resources: dict[str, dict[str, Any]] = {}
+    if with_provider:
+        oidc = {"Url": account.provider.url, "ClientIdList": account.provider.audiences}
+        resources[provider] = {"Type": "AWS::IAM::OIDCProvider", "Properties": oidc}
+    after = {"DependsOn": provider} if with_provider else {}
+    for role in account.roles:
+        properties: dict[str, Any] = {
+            "RoleName": role.role_name,
+            "Path": role.path,
+            "MaxSessionDuration": role.max_session_duration,
+            "AssumeRolePolicyDocument": role.assume_role_policy_document,
+        }
+        if role.arn in permissions:
+            properties["Policies"] = [{"PolicyName": role.role_name, "PolicyDocument": permissions[role.arn]}]
+        name = "".join(map(str.capitalize, ["role", *words(role.role_name, account.account)]))
+        resources[name] = {"Type": "AWS::IAM::Role", **after, "Properties": properties}
+    return resources

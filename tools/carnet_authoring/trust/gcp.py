@@ -1,0 +1,113 @@
+"""Google: a workload identity provider for each one named, and who may act as each service account."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from carnet.common.limits import HOUR
+from carnet.policy.model import GcpIdentity
+from carnet_authoring.trust.targets import Target, limit_warning
+
+IMPERSONATOR = "roles/iam.workloadIdentityUser"
+LIFETIME_CONSTRAINT = "constraints/iam.allowServiceAccountCredentialLifetimeExtension"
+
+MAX_CONDITION = 4096
+MAX_MEMBERS = 1500
+
+SUBJECT_IN = "assertion.sub in "
+SUBJECT_STARTS = "assertion.sub.startsWith"
+
+
+class Oidc(Struct, rename="camel"):
+    issuer_uri: str
+    allowed_audiences: list[str]
+
+
+class Provider(Struct, rename="camel"):
+    """As Google's IAM API has it, and then the principals that resources can be granted to."""
+
+    name: str
+    oidc: Oidc
+    attribute_mapping: dict[str, str]
+    attribute_condition: str
+    principals: dict[str, str]  # by the identity's full name
+
+
+class ServiceAccount(Struct, rename="camel"):
+    email: str
+    role: str
+    members: list[str]
+    needs_lifetime_extension: bool
+
+
+class GcpTrust(Struct, rename="camel"):
+    issuer: str
+    providers: list[Provider]
+    service_accounts: list[ServiceAccount]
+
+    def warnings(self) -> Iterator[str]:
+        for provider in self.providers:
+            what = f"the condition of {provider.name}"
+            if provider.attribute_condition.startswith(SUBJECT_STARTS):
+                yield (
+                    f"{what} cannot list every subject within the limit of {MAX_CONDITION} characters, so "
+                    "it admits the whole trust domain: grant access to single principals, never to the pool"
+                )
+            advice = "past it, the provider admits the whole trust domain; use a second provider"
+            yield from limit_warning(
+                what, len(provider.attribute_condition), MAX_CONDITION, "characters", advice
+            )
+        for account in self.service_accounts:
+            advice = "use a second service account"
+            yield from limit_warning(account.email, len(account.members), MAX_MEMBERS, "members", advice)
+            if account.needs_lifetime_extension:
+                yield f"a ttl over 1h needs {account.email} in the organisation policy {LIFETIME_CONSTRAINT}"
+
+
+def gcp_trust(targets: Iterable[Target[GcpIdentity]], issuer: str) -> GcpTrust:
+    by_provider, by_account = defaultdict(list), defaultdict(list)
+    for target in sorted(targets, key=lambda target: target.subject):
+        by_provider[target.identity.provider].append(target)
+        if target.resource:
+            by_account[target.resource].append(target)
+    providers = [
+        Provider(
+            name,
+            Oidc(issuer, [users[0].identity.audience]),
+            {"google.subject": "assertion.sub"},
+            _condition(sorted({target.subject for target in users})),
+            {target.full_name: principal(name, target.subject) for target in users},
+        )
+        for name, users in sorted(by_provider.items())
+    ]
+    accounts = [
+        ServiceAccount(
+            email,
+            IMPERSONATOR,
+            sorted({principal(target.identity.provider, target.subject) for target in users}),
+            any(target.identity.seconds > HOUR for target in users),
+        )
+        for email, users in sorted(by_account.items())
+    ]
+    return GcpTrust(issuer, providers, accounts)
+
+
+def principal(provider: str, subject: str) -> str:
+    """A principal names the pool, not the provider."""
+    return f"principal://iam.googleapis.com/{provider.partition('/providers/')[0]}/subject/{subject}"
+
+
+def parts_of(provider: str) -> tuple[str, str, str]:
+    """The project's number, the pool's id and the provider's id."""
+    _, project, _, _, _, pool, _, own = provider.split("/")
+    return project, pool, own
+
+
+def _condition(subjects: list[str]) -> str:
+    listing = SUBJECT_IN + json.dumps(subjects)
+    if len(listing) <= MAX_CONDITION:
+        return listing
+    trust_domain = subjects[0].split("/")[2]
+    return f'{SUBJECT_STARTS}("spiffe://{trust_domain}/")'
