@@ -21,7 +21,8 @@ from carnet.admission.objects import AdmissionReview
 from carnet.admission.review import allow, changes_for
 from carnet.admission.settings import ClusterSettings
 from carnet.api.request import Request
-from carnet.api.routes import ROUTES_BY_CALLER
+from carnet.api.route import NoBody
+from carnet.api.routes import ROUTES
 from carnet.authn.jws import UnverifiedToken
 from carnet.authn.key_sets import ALGORITHMS, KeySet
 from carnet.authn.proofs import verify_proof
@@ -43,12 +44,12 @@ from carnet_authoring.policy_file import parse_policy
 from fuzz import seeds
 from fuzz.seeds import ISSUER, NOW
 
-_ROUTES = [route for routes in ROUTES_BY_CALLER.values() for route in routes]
+_ROUTES = [route for route in ROUTES.values() if route.body is not NoBody]
 _READERS = [
     read_exchange,
     read_batch,
-    *(partial(Request.json, schema=route.json) for route in _ROUTES if route.json),
-    *(partial(Request.form, schema=route.form) for route in _ROUTES if route.form),
+    *(partial(Request.json, schema=route.body) for route in _ROUTES if not route.is_form),
+    *(partial(Request.form, schema=route.body) for route in _ROUTES if route.is_form),
 ]
 _PLATFORM_KEYS = KeySet.parse({"keys": [seeds.PLATFORM_JWK]})
 _CLUSTER = ClusterSettings(ISSUER, "carnet", "app", "registry.example/carnet")
@@ -76,18 +77,18 @@ def token(data: bytes) -> bool:
     """A header and claims, a line each. They are signed here, or no input would get past the signature."""
 
     def issue() -> None:
-        book, parsed = (
-            seeds.POLICY.rulebook,
+        index, parsed = (
+            seeds.POLICY.policy_index,
             UnverifiedToken.parse(_signed(data, "EdDSA", seeds.PLATFORM_KEY)),
         )
-        claimed = select_source(book.policy, parsed, ISSUER)
+        claimed = select_source(index.policy, parsed, ISSUER)
         caller = verify(claimed, parsed, _PLATFORM_KEYS, NOW)
         header, claims = map(_loads, data.split(b"\n", 1))
         assert header["alg"] == "EdDSA"
         assert claims["exp"] + CLOCK_SKEW > NOW
         assert claims["aud"] == "carnet" or (isinstance(claims["aud"], list) and "carnet" in claims["aud"])
         assert claimed.name == "mesh" or claims["iss"] in claimed.source.issuers
-        grant = decide(book, caller, "main", OutputFormat.JWT, NOTHING_REVOKED)
+        grant = decide(index, caller, "main", OutputFormat.JWT, NOTHING_REVOKED)
         assert split_spiffe_id(grant.subject)
         msgspec.json.encode(token_claims(grant, ISSUER, "1", NOW))
 
@@ -166,12 +167,12 @@ def _serves(compiled: CompiledPolicy) -> bool:
     """The request path trusts a policy that passes the checks, so it must cope with every such policy."""
     if any(problem.is_error for problem in check_policy(compiled.policy, ISSUER)):
         return False
-    book = PolicyIndex(compiled, "fuzzed")
+    index = PolicyIndex(compiled, "fuzzed")
 
     def issue(token: UnverifiedToken) -> None:
-        claimed = select_source(book.policy, token, ISSUER)
+        claimed = select_source(index.policy, token, ISSUER)
         caller = verify(claimed, token, _PLATFORM_KEYS, NOW)
-        token_claims(decide(book, caller, "main", OutputFormat.JWT, NOTHING_REVOKED), ISSUER, "1", NOW)
+        token_claims(decide(index, caller, "main", OutputFormat.JWT, NOTHING_REVOKED), ISSUER, "1", NOW)
 
     for good in seeds.TOKENS:
         accepts(issue, UnverifiedToken.parse(_signed(good, "EdDSA", seeds.PLATFORM_KEY)))

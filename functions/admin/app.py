@@ -42,7 +42,7 @@ def guard(request: Request, trail: AuditTrail) -> None:
 settings = from_environment(AdminSettings)
 head = Head(settings)
 keys_function = KeysFunction(settings.keys_function)
-desk = policy.PolicyDesk(settings.issuer, keys_function.ensure_root)
+desk = policy.PolicyService(settings.issuer, keys_function.ensure_root)
 api = Router(settings.stack, "admin", guard)
 add_key_routes(api, keys_function)
 

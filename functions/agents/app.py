@@ -21,20 +21,20 @@ from carnet.authn.request_proof import proof_of
 from carnet.runtime.settings import Settings, from_environment
 
 settings = from_environment(Settings)
-door = Authenticator(settings)
+authenticator = Authenticator(settings)
 api = Router(settings.stack, "agents")
 
 
 @api.route("POST /v1/agents/attest")
 def attest_agent(request: Request, trail: AuditTrail) -> AttestReply:
     proof = proof_of(request, settings.issuer)
-    return attest(door, request.json(AttestRequest), proof, trail.request, request.now)
+    return attest(authenticator, request.json(AttestRequest), proof, trail.request, request.now)
 
 
 @api.route("GET /v1/agents/allocations")
 def own_allocations(request: Request, trail: AuditTrail) -> AllocationPage:
     proof = proof_of(request, settings.issuer)
-    return placed_allocations(door, proof, request.query.get("cursor"), trail.request, request.now)
+    return placed_allocations(authenticator, proof, request.query.get("cursor"), trail.request, request.now)
 
 
 @api.route("PUT /v1/sources/{source}/keys")
@@ -54,7 +54,7 @@ def running(request: Request, trail: AuditTrail) -> AllocationPage:
 
 def _reporter(request: Request, trail: AuditTrail) -> ReporterCall:
     proof = proof_of(request, settings.issuer)
-    return ReporterCall(door, proof, request.parameters["source"], trail.request, request.now)
+    return ReporterCall(authenticator, proof, request.parameters["source"], trail.request, request.now)
 
 
 def handler(event: dict[str, Any], context: object) -> Reply:

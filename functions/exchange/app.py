@@ -31,9 +31,9 @@ from carnet.runtime.settings import from_environment
 from carnet.runtime.telemetry import publish_metrics
 
 settings = from_environment(CloudSettings)
-door = Authenticator(settings)
-exchange = Exchange(door, settings)
-introspector = Introspector(door.head, settings.issuer)
+authenticator = Authenticator(settings)
+exchange = Exchange(authenticator, settings)
+introspector = Introspector(authenticator.head, settings.issuer)
 api = Router(settings.stack, "exchange")
 gc.freeze()
 gc.enable()  # `__init__` turned it off
@@ -69,7 +69,7 @@ def introspect(request: Request, trail: AuditTrail) -> Introspection:
 
 def handler(event: dict[str, Any], context: object) -> Reply:
     if event.get("action") == "refresh":
-        ages = refresh_sources(door.head, time.time())
+        ages = refresh_sources(authenticator.head, time.time())
         publish_metrics(settings.stack, ages)
         return ages
     return api.handle(event)

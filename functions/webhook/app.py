@@ -4,13 +4,14 @@ from typing import Any
 
 from carnet.admission.changes import Denial
 from carnet.admission.objects import AdmissionReply, AdmissionReview
-from carnet.admission.review import MAX_REVIEW, allow, changes_for, deny
+from carnet.admission.review import allow, changes_for, deny
 from carnet.admission.settings import ClusterSettings
 from carnet.api.audit import AuditTrail, note_failure
 from carnet.api.replies import Reply
 from carnet.api.request import Request
 from carnet.api.router import Router
 from carnet.common.errors import Code, quoted
+from carnet.common.limits import MAX_ADMISSION_REVIEW
 from carnet.policy.model import KubernetesSource
 from carnet.runtime.settings import Settings, from_environment
 from carnet.storage import layout
@@ -31,7 +32,7 @@ api = Router(settings.stack, "webhook")
 
 @api.route("POST /v1/admission/{source}")
 def admit(request: Request, trail: AuditTrail) -> AdmissionReply:
-    review = request.json(AdmissionReview, MAX_REVIEW)
+    review = request.json(AdmissionReview, MAX_ADMISSION_REVIEW)
     try:
         return allow(review, changes_for(review.request, lambda: _cluster(request, trail)))
     except Denial as denial:
@@ -42,7 +43,7 @@ def admit(request: Request, trail: AuditTrail) -> AdmissionReply:
 def _cluster(request: Request, trail: AuditTrail) -> ClusterSettings:
     name = request.parameters["source"]
     head = table.read([layout.POLICY_HEAD], request.now)[layout.POLICY_HEAD]
-    source = policies.rulebook(head.version).policy.sources.get(name) if head else None
+    source = policies.policy_index(head.version).policy.sources.get(name) if head else None
     if not isinstance(source, KubernetesSource):
         message = f"the webhook's URL names {quoted(name)}, which is no kubernetes source in the policy"
         raise Denial(message, Code.UNKNOWN_SOURCE)

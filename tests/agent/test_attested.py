@@ -4,8 +4,10 @@ import json
 import re
 
 import boto3
+import msgspec
 import pytest
 
+from carnet.api import routes
 from carnet.api.schemas.public import AllocationPage, AllocationView
 from carnet.common.errors import Refusal, Unavailable
 from carnet_agent.attested import AttestedAgent, FileStore
@@ -92,7 +94,10 @@ def test_a_restart_needs_no_broker_and_tidies_up_after_what_stopped_meanwhile(ho
 def test_a_lost_reply_does_not_spend_the_join_token(host):
     with host.gateway(lambda request, real: cut(real(request), real)), pytest.raises(Unavailable):
         attested(host).agent_id  # noqa: B018
-    listed = {agent["agent_id"] for agent in host.stack.admin.get("agents", dict)["agents"]}
+    listed = {
+        agent["agent_id"]
+        for agent in msgspec.to_builtins(host.stack.admin.call(routes.LIST_AGENTS))["agents"]
+    }
     assert attested(host).agent_id in listed
     with pytest.raises(Refusal) as refused:
         attested(host, key="another.json").agent_id  # noqa: B018

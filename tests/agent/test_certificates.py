@@ -1,9 +1,11 @@
 """A certificate directory, through renewal and changes of root."""
 
+import msgspec
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
+from carnet.api import routes
 from carnet_agent.certificates import is_rooted_in
 from carnet_local.server import Response
 from tests.support.agent_process import text_of
@@ -54,7 +56,7 @@ def test_the_bundle_is_refreshed_between_renewals(machine, agent):
 
 def test_a_revoked_root_brings_renewal_forward(machine, agent):
     old_leaf = read(machine / "tls")[0]
-    keys = machine.stack.admin.get("keys", dict)["keys"]
+    keys = msgspec.to_builtins(machine.stack.admin.call(routes.LIST_KEYS))["keys"]
     [root] = [key for key in keys if key["kind"] == "root" and key["state"] == "active"]
     machine.stack.cli("keys", "revoke", root["kid"]).ok()
     machine.advance(301)

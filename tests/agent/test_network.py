@@ -5,14 +5,16 @@ import json
 import socket
 import ssl
 from contextlib import suppress
+from dataclasses import replace
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 from threading import Thread
 from urllib.parse import parse_qs
 
 import pytest
 
+from carnet.api import routes
 from carnet.common.errors import Refusal, Unavailable
-from carnet_agent.client import MAX_REPLY, Broker
+from carnet_agent.client import MAX_REPLY, Broker, bearer
 from carnet_agent.network import proxy_for
 from carnet_local.server import Response, json_response
 from tests.support.agent_process import claims, serving, text_of, throttled
@@ -182,6 +184,9 @@ def test_outside_github_the_missing_permission_is_named(machine, monkeypatch):
     assert result.code == 1 and "id-token: write" in result.err
 
 
+HERE = replace(routes.LIST_BLOCKS, key="GET /here", reply=list)
+
+
 def carnet_error(status, code):
     body = {"error": "e", "error_description": "why", "code": code, "request_id": "r-1", "later": "field"}
     return Response(status, json.dumps(body).encode(), {"retry-after": "7"})
@@ -205,7 +210,7 @@ def carnet_error(status, code):
 def test_only_the_broker_can_refuse(reply, kind, says, retry_after):
     paths = []
     with serving(lambda request: paths.append(request.path) or reply) as url, pytest.raises(kind) as failed:
-        Broker(f"{url}/").call("GET", "/here", list, authorize=lambda _: "secret")
+        Broker(f"{url}/").call(HERE, authorize=bearer("secret"))
     assert says in failed.value.message
     assert getattr(failed.value, "retry_after", None) == retry_after
     assert paths == ["/here"]

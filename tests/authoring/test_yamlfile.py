@@ -220,5 +220,5 @@ def test_size_just_under_and_over_the_limit(write):
 
 
 def test_reading_a_file_imports_no_aws_sdk():
-    code = "import sys, carnet.authoring.policyfile; sys.exit('botocore' in sys.modules)"
+    code = "import sys, carnet_authoring.policy_file; sys.exit('botocore' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -7,7 +7,7 @@ from email.utils import formatdate
 import pytest
 import time_machine
 
-from carnet.api.schemas.keys import KeyList
+from carnet.api import routes
 from carnet_local.aws import aws_error
 from carnet_local.server import Response, Server, json_response
 from tests.support.agents import joined
@@ -103,7 +103,7 @@ def test_what_it_may_not_read_is_unchecked_and_never_passed(scene, monkeypatch):
 
 def test_keys_that_someone_has_tampered_with(scene, platform):
     stack, kms, s3 = scene.stack, scene.stack.client("kms"), scene.stack.client("s3")
-    keys = {key.state: key for key in stack.admin.get("keys", KeyList).keys}
+    keys = {key.state: key for key in stack.admin.call(routes.LIST_KEYS).keys}
     active, prepared = keys["active"], keys["prepared"]
 
     policy = json.loads(kms.get_key_policy(KeyId=active.arn, PolicyName="default")["Policy"])

@@ -6,7 +6,8 @@ from unittest import mock
 import msgspec
 import pytest
 
-from carnet.api.schemas.admin import ApplyReply, ApplyRequest
+from carnet.api import routes
+from carnet.api.schemas.admin import ApplyRequest
 from carnet.policy.compiled import pack
 from carnet.policy.model import CompiledPolicy
 from carnet_cli.operator import BrokerError
@@ -60,7 +61,7 @@ def test_a_refused_policy_leaves_the_old_one_in_force(stack, platform, files, wr
     unchecked = msgspec.structs.replace(load(policy()).policy, sources={})
     with pytest.raises(BrokerError, match="unknown source 'west'"):
         request = ApplyRequest(policy=pack(CompiledPolicy(1, unchecked))[1])
-        stack.admin.send("policy", request, ApplyReply, method="PUT")
+        stack.admin.call(routes.APPLY_POLICY, request)
     assert is_served(stack, platform, "settle")
 
 

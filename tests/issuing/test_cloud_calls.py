@@ -22,7 +22,7 @@ LATER = "2099-01-01T00:00:00Z"
 
 
 def grant(name, policy=None):
-    book = parse_policy((policy or fern.policy()).encode(), "policy.yaml").rulebook
+    book = parse_policy((policy or fern.policy()).encode(), "policy.yaml").policy_index
     caller = Caller("west", "a1", {"namespace": "payments", "job": "settle"}, Via())
     return decide(book, caller, name, OutputFormat.CREDENTIAL, NOTHING_REVOKED)
 

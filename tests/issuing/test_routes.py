@@ -166,7 +166,7 @@ def test_one_audit_line_and_metrics_say_who_got_what(stack, platform):
         "identity": "writer",
         "role": WRITER,
         "access_key_id": reply.json()["AccessKeyId"],
-        "policy_version": stack.admin.rulebook().version,
+        "policy_version": stack.admin.policy_index().version,
     }
     assert line.items() >= expected.items()
     assert line["attributes"]["job"] == "settle"

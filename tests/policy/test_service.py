@@ -3,7 +3,8 @@
 import msgspec
 import pytest
 
-from carnet.api.schemas.admin import ApplyReply, ApplyRequest, StackInfo
+from carnet.api import routes
+from carnet.api.schemas.admin import ApplyRequest
 from carnet.authn.operators import require_operator
 from carnet.common.errors import Refusal
 from carnet.policy.compiled import pack
@@ -41,7 +42,7 @@ def test_nobody_else_is_an_operator(caller):
 def test_a_signed_call_by_another_principal_is_refused_and_audited(stack):
     arn = f"arn:aws:iam::{stack.account}:user/intern"
     with pytest.raises(BrokerError, match="not_operator"):
-        stack.admin_as(stack.aws.add_principal(arn)).get("stack", StackInfo)
+        stack.admin_as(stack.aws.add_principal(arn)).call(routes.DESCRIBE_STACK)
     assert stack.audit(code="not_operator")[0]["operator"] == arn
     assert stack.get("/v1/admin/stack").status_code == 403
 
@@ -54,9 +55,9 @@ def test_the_broker_checks_a_policy_itself_and_keeps_the_old_one(stack, platform
 
     for packed in (pack(compiled)[1], pack(parse_policy(own_issuer.encode(), "p").compiled)[1], b"junk"):
         with pytest.raises(BrokerError, match="invalid_policy"):
-            stack.admin.send("policy", ApplyRequest(policy=packed), ApplyReply, method="PUT")
+            stack.admin.call(routes.APPLY_POLICY, ApplyRequest(policy=packed))
 
-    assert stack.admin.get("stack", StackInfo).policy_version == version
+    assert stack.admin.call(routes.DESCRIBE_STACK).policy_version == version
     assert outcome(stack.exchange(platform.nomad(), "vault")) == "ok"
 
 

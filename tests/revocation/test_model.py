@@ -4,10 +4,12 @@ import uuid
 from collections import Counter
 
 import jwt
+import msgspec
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
+from carnet.api import routes
 from tests.support.agents import joined
 from tests.support.fern import fern_policy, outcome
 
@@ -44,7 +46,7 @@ def test_nothing_is_issued_after_access_was_taken_away(stack, platform):
                 stack.cli("unblock", *block).ok()
 
         def read_keys(self):
-            keys = stack.admin.get("keys", dict)["keys"]
+            keys = msgspec.to_builtins(stack.admin.call(routes.LIST_KEYS))["keys"]
             [self.active] = [key["kid"] for key in keys if key["state"] == "active"]
 
         def covering(self, caller, identity):

@@ -9,12 +9,12 @@ import uuid
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from carnet.api.schemas.admin import JoinTokenReply, JoinTokenRequest, RegisterRequest
-from carnet.api.schemas.public import AllocationView
+from carnet.api import routes
+from carnet.api.schemas.admin import JoinTokenRequest, RegisterRequest
 
 
 def join_token(stack, attestor, **options):
-    return stack.admin.send("agents/token", JoinTokenRequest(attestor, **options), JoinTokenReply).token
+    return stack.admin.call(routes.MAKE_JOIN_TOKEN, JoinTokenRequest(attestor, **options)).token
 
 
 def joined(stack, attestor):
@@ -74,4 +74,4 @@ class HttpAgent:
     def place(self, source, allocation, **attributes):
         """As an operator, on this agent."""
         request = RegisterRequest(source, allocation, self.id, attributes)
-        return self.stack.admin.send("allocations/register", request, AllocationView)
+        return self.stack.admin.call(routes.REGISTER_ALLOCATION, request)

@@ -16,7 +16,8 @@ from moto.core.base_backend import BackendDict
 from moto.core.model_instances import reset_model_data
 from moto.kms.models import kms_backends
 
-from carnet.api.schemas.admin import ApplyReply, ApplyRequest
+from carnet.api import routes
+from carnet.api.schemas.admin import ApplyRequest
 from carnet.api.schemas.audit import AUDIT_MARK
 from carnet.api.schemas.public import ACCESS_TOKEN_TYPE, JWT_TYPE, TOKEN_EXCHANGE
 from carnet.policy.compiled import pack
@@ -98,7 +99,7 @@ class Stack(LocalStack):
         from carnet_authoring.policy_file import parse_policy
 
         _, packed = pack(parse_policy(policy.encode(), "policy.yaml").compiled)
-        return self.admin.send("policy", ApplyRequest(policy=packed, **options), ApplyReply, method="PUT")
+        return self.admin.call(routes.APPLY_POLICY, ApplyRequest(policy=packed, **options))
 
     def cli(self, *args, env=None, stdin=""):
         return run_cli(*args, env=self.user_environment | (env or {}), stdin=stdin)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol
 
 import jwt
 import msgspec
@@ -17,13 +17,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 from jwt.utils import base64url_encode
 
-from carnet.api.schemas.public import AGENT_SCHEME, AllocationPage, AllocationView, AttestReply, AttestRequest
+from carnet.api import routes
+from carnet.api.route import Body, NoBody, Result, Route
+from carnet.api.schemas.public import AGENT_SCHEME, AllocationPage, AllocationView, AttestRequest
 from carnet.common.errors import Code, Refusal, Unavailable
 from carnet.common.schema import Lenient
 from carnet_agent import files
-from carnet_agent.client import Broker, Call
-
-T = TypeVar("T")
+from carnet_agent.client import Broker, Outgoing, all_pages
 
 PROOF_TYPE = "carnet-agent+jwt"
 
@@ -80,31 +80,30 @@ class AttestedAgent:
 
     def call(
         self,
-        method: str,
-        path: str,
-        reply: type[T],
+        route: Route[Body, Result],
+        body: Body | bytes | None = None,
         *,
-        body: object = None,
+        path: Mapping[str, str] | None = None,
         query: Mapping[str, str | None] | None = None,
-    ) -> T:
-        send = partial(self.broker.call, method, path, reply, body=body, query=query)
+    ) -> Result:
+        def send(state: _State) -> Result:
+            proof = partial(_proof, state.key, state.handle)
+            return self.broker.call(route, body, authorize=proof, path=path, query=query)
+
         state = self._attested()
         try:
-            return send(authorize=partial(_proof, state.key, state.handle))
+            return send(state)
         except Refusal as refusal:
             if refusal.code is not Code.AGENT_MUST_REATTEST:
                 raise
-        state = self._attested(stale=state)
-        return send(authorize=partial(_proof, state.key, state.handle))
+        return send(self._attested(stale=state))
 
-    def allocations(self, path: str = "/v1/agents/allocations") -> Iterator[AllocationView]:
+    def allocations(
+        self, route: Route[NoBody, AllocationPage] = routes.LIST_OWN_ALLOCATIONS, **path: str
+    ) -> Iterator[AllocationView]:
         """Every page of a list of allocations."""
-        cursor = None
-        while True:
-            page = self.call("GET", path, AllocationPage, query={"cursor": cursor})
+        for page in all_pages(lambda cursor: self.call(route, path=path, query={"cursor": cursor})):
             yield from page.allocations
-            if not (cursor := page.next):
-                return
 
     def _attested(self, stale: _State | None = None) -> _State:
         with self._lock:
@@ -125,7 +124,7 @@ class AttestedAgent:
             raise Unavailable("the agent's new key could not be read back")
         try:
             state = msgspec.json.decode(text, type=_State)
-            _proof(state.key, None, Call("GET", self.broker.url, b""))
+            _proof(state.key, None, Outgoing("GET", self.broker.url, "", b""))
         except (ValueError, KeyError, AttributeError, jwt.PyJWTError):
             message = (
                 "the agent's saved key is damaged, or comes from a later release: "
@@ -136,11 +135,9 @@ class AttestedAgent:
 
     def _attest(self, key: dict[str, str]) -> _State:
         reply = self.broker.call(
-            "POST",
-            "/v1/agents/attest",
-            AttestReply,
+            routes.ATTEST,
+            AttestRequest(self._attestor, self._evidence().strip()),
             authorize=partial(_proof, key, None),
-            body=AttestRequest(self._attestor, self._evidence().strip()),
         )
         state = _State(1, key, self._attestor, reply.agent_id, reply.handle)
         self._save(state, first=False)
@@ -153,14 +150,15 @@ class AttestedAgent:
         self._store.save(msgspec.json.encode(state).decode(), first=first)
 
 
-def _proof(key: dict[str, str], handle: str | None, call: Call) -> str:
+def _proof(key: dict[str, str], handle: str | None, request: Outgoing) -> dict[str, str]:
     claims = {
-        "htm": call.method,
-        "htu": call.url,
+        "htm": request.method,
+        "htu": request.url,
         "iat": int(time.time()),
         "jti": secrets.token_urlsafe(16),
-        "bh": base64url_encode(hashlib.sha256(call.body).digest()).decode(),
+        "bh": base64url_encode(hashlib.sha256(request.body).digest()).decode(),
         **({"sub": handle} if handle else {}),
     }
     header = {"typ": PROOF_TYPE, "jwk": {member: key[member] for member in ("kty", "crv", "x", "y")}}
-    return f"{AGENT_SCHEME} {jwt.encode(claims, jwt.PyJWK(key, 'ES256').key, 'ES256', header)}"
+    proof = jwt.encode(claims, jwt.PyJWK(key, "ES256").key, "ES256", header)
+    return {"authorization": f"{AGENT_SCHEME} {proof}"}

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import msgspec
 
+from carnet.api import routes
 from carnet.api.schemas.public import BatchItem, BatchReply, BatchRequest, Signed
 from carnet.common.errors import Code, Failure, Refusal, Unavailable
-from carnet_agent.client import Broker, failure_from
+from carnet_agent.client import Broker, bearer, failure_from
 
-ROUTE = "/v1/identities"
 MAX_HEADERS = 10_240  # API Gateway's, for the request line and all headers
 _OTHER_HEADERS = 240
 
@@ -19,13 +19,10 @@ def ask_with_token(broker: Broker, token: str, items: Sequence[BatchItem]) -> li
     if len(token) > MAX_HEADERS - _OTHER_HEADERS:
         message = (
             f"the token takes {len(token)} bytes, and API Gateway allows {MAX_HEADERS} for all headers: "
-            "have the platform leave claims out, or use POST /v1/token"
+            f"have the platform leave claims out, or use {routes.EXCHANGE_TOKEN.key}"
         )
         raise Refusal(Code.TOO_LARGE, message)
-    body = BatchRequest(list(items))
-    return results(
-        broker.call("POST", ROUTE, BatchReply, authorize=lambda _: f"Bearer {token}", body=body), items
-    )
+    return results(broker.call(routes.ISSUE_BATCH, BatchRequest(list(items)), authorize=bearer(token)), items)
 
 
 def results(reply: BatchReply, items: Sequence[BatchItem]) -> list[Result]:

@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from carnet.api.schemas.public import AllocationView, BatchItem, BatchReply, BatchRequest
+from carnet.api import routes
+from carnet.api.schemas.public import AllocationView, BatchItem, BatchRequest
 from carnet.common.errors import Failure
 from carnet_agent import batch
 from carnet_agent.client import Broker
@@ -54,9 +55,7 @@ class AgentCaller:
         self._agent = AttestedAgent(broker, auth.attestor, auth.evidence.read, FileStore(state.agent_file))
 
     def ask(self, items: Sequence[BatchItem]) -> list[batch.Result]:
-        return batch.results(
-            self._agent.call("POST", batch.ROUTE, BatchReply, body=BatchRequest(list(items))), items
-        )
+        return batch.results(self._agent.call(routes.ISSUE_BATCH, BatchRequest(list(items))), items)
 
     def running(self) -> list[AllocationView]:
         return [view for view in self._agent.allocations() if view.status == "running"]

@@ -1,70 +1,104 @@
 """Calls to the broker. Each ends in a reply, a `Refusal` (asking again changes nothing) or `Unavailable`."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
 import urllib3
 
+from carnet.api.route import Body, NoBody, Result, Route
 from carnet.api.schemas.public import ErrorReply
 from carnet.common.errors import Code, Failure, Refusal, Unavailable, quoted
 from carnet.common.limits import HOUR, MIB, MINUTE
 from carnet.common.urls import is_secure
 from carnet_agent.network import pool_for, trusting
 
-T = TypeVar("T")
-
 CONNECT_TIMEOUT = 5
 READ_TIMEOUT = 35  # API Gateway gives up at 30
 MAX_REPLY = 6 * MIB  # Lambda sends no more
 
 
-class Call(NamedTuple):
+class Outgoing(NamedTuple):
+    """A request that is about to be sent, as `Authorize` sees it."""
+
     method: str
     url: str  # without its query
+    query: str  # with its `?`, or empty
     body: bytes
 
 
-Authorize = Callable[[Call], str]
+# Gives the headers that authenticate a request: a bearer token, an agent's proof or an AWS signature.
+Authorize = Callable[[Outgoing], Mapping[str, str]]
+
+
+class Page(Protocol):
+    @property
+    def next(self) -> str | None: ...
+
+
+P = TypeVar("P", bound=Page)
+
+
+def bearer(token: str) -> Authorize:
+    return lambda _: {"authorization": f"Bearer {token}"}
+
+
+def all_pages(get_page: Callable[[str | None], P]) -> Iterator[P]:
+    """Calls `get_page` with each cursor in turn, from None until a page has no `next`."""
+    page = get_page(None)
+    yield page
+    while page.next:
+        page = get_page(page.next)
+        yield page
 
 
 class Broker:
-    """Safe to share between threads."""
+    """The one client of Carnet's HTTP API, for every kind of caller. Safe to share between threads."""
 
-    def __init__(self, url: str, *, ca_file: str | None = None, timeout: float = READ_TIMEOUT) -> None:
+    def __init__(
+        self,
+        url: str,
+        *,
+        ca_file: str | None = None,
+        timeout: float = READ_TIMEOUT,
+        proxies: Mapping[str, str] | None = None,
+    ) -> None:
         self.url = url.strip().rstrip("/")
         self.date: float | None = None  # of its last reply, by its own clock
-        self._http = Http(self.url, "the broker", ca_file, timeout)
+        self._http = Http(self.url, "the broker", ca_file, timeout, proxies)
 
     def call(
         self,
-        method: str,
-        path: str,
-        reply: type[T],
+        route: Route[Body, Result],
+        body: Body | bytes | None = None,
         *,
         authorize: Authorize,
-        body: object = None,
+        path: Mapping[str, str] | None = None,
         query: Mapping[str, str | None] | None = None,
-    ) -> T:
+    ) -> Result:
         """`body` is sent as JSON, or as it is if it is bytes. `query` leaves out what is None."""
         data = b"" if body is None else body if isinstance(body, bytes) else msgspec.json.encode(body)
-        call = Call(method, self.url + path, data)
-        headers = {"authorization": authorize(call), "content-type": "application/json"}
         given = {name: value for name, value in (query or {}).items() if value is not None}
-        url = f"{call.url}?{urlencode(given, quote_via=quote)}" if given else call.url
-        answer = self._http.send(method, url, headers, data)
+        request = Outgoing(
+            route.method,
+            route.url(self.url, **(path or {})),
+            f"?{urlencode(given, quote_via=quote)}" if given else "",
+            data,
+        )
+        headers = {"content-type": "application/json", **authorize(request)}
+        answer = self._http.send(request.method, request.url + request.query, headers, data)
         self.date = answer.date
         try:
-            return msgspec.json.decode(self._body_of(answer), type=reply)
+            return msgspec.json.decode(self._body_of(answer), type=route.reply)
         except (ValueError, RecursionError):
             raise self._not_carnet(answer) from None
 
-    def document(self, path: str) -> bytes:
-        """One of the public documents."""
-        return self._body_of(self._http.send("GET", self.url + path, {}))
+    def document(self, route: Route[NoBody, Any]) -> bytes:
+        """One of the public documents, as it was sent."""
+        return self._body_of(self._http.send(route.method, route.url(self.url), {}))
 
     def _body_of(self, answer: "Answer") -> bytes:
         if answer.status == 200:
@@ -80,17 +114,20 @@ class Broker:
         """Only the broker can refuse: what a gateway or a proxy says may pass."""
         busy = answer.status == 429 or answer.status >= 500
         hint = "" if busy else ", but not as Carnet does: check the URL"
-        return Unavailable(f"{self.url} answered {answer.status}{hint}", retry_after=answer.retry_after)
+        return Unavailable(
+            f"{self.url} answered {answer.status}{hint}", retry_after=answer.retry_after, status=answer.status
+        )
 
 
 def failure_from(code: str, message: str, request_id: str, retry_after: int = 0) -> Failure:
     """The broker's word on a request, or on one item of a batch."""
     message = f"{message} (request {request_id})"
     if code == Code.UNAVAILABLE:
-        return Unavailable(message, retry_after=retry_after)
+        return Unavailable(message, retry_after=retry_after, request_id=request_id)
     if code in list(Code):
-        return Refusal(Code(code), message)
-    return Refusal(Code.INVALID_REQUEST, f"{code}: {message}")  # a code from a later release
+        return Refusal(Code(code), message, request_id=request_id)
+    # A code from a later release.
+    return Refusal(Code.INVALID_REQUEST, f"{code}: {message}", request_id=request_id)
 
 
 class Answer(NamedTuple):
@@ -104,14 +141,19 @@ class Http:
     """Requests to one service that is shown a secret."""
 
     def __init__(
-        self, url: str, what: str, ca_file: str | None = None, timeout: float = READ_TIMEOUT
+        self,
+        url: str,
+        what: str,
+        ca_file: str | None = None,
+        timeout: float = READ_TIMEOUT,
+        proxies: Mapping[str, str] | None = None,
     ) -> None:
         if not is_secure(url):
             message = f"the URL of {what} must be https://, or http:// on loopback: {quoted(url)}"
             raise Refusal(Code.INVALID_REQUEST, message)
         self._what = what
         self._timeout = urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout)
-        self._pool = pool_for(url, trusting(ca_file) if url.lower().startswith("https:") else None)
+        self._pool = pool_for(url, trusting(ca_file) if url.lower().startswith("https:") else None, proxies)
 
     def send(self, method: str, url: str, headers: dict[str, str], body: bytes = b"") -> Answer:
         try:

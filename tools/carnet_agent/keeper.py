@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from carnet.api import routes
 from carnet.api.schemas.public import Signed
 from carnet.common.durations import format_duration, parse_duration
 from carnet.common.errors import Code, Failure, Refusal, Unavailable, quoted
@@ -22,7 +23,6 @@ from carnet_agent.schedule import Schedule, as_failure
 from carnet_agent.state import Held, Place, Saved, State
 from carnet_agent.tokens import NoTokenYet
 
-BUNDLE_PATH = "/.well-known/spiffe-bundle.pem"
 BUNDLE_REFRESH = 5 * MINUTE  # a new root is published hours before it signs
 RENEW_AT = (0.45, 0.5)  # of a credential's life
 TICK = 1.0  # how soon a jump of the clock, or a new platform token, is noticed
@@ -177,7 +177,7 @@ class Keeper:
         from carnet_agent.certificates import as_bundle  # most agents never load cryptography
 
         try:
-            return as_bundle(self._broker.document(BUNDLE_PATH))
+            return as_bundle(self._broker.document(routes.GET_ROOTS))
         except Failure as failure:  # not even a 404 is final: the bundle may be a moment behind a new root
             retry_after = failure.retry_after if isinstance(failure, Unavailable) else 0
             return Unavailable(f"the bundle could not be read: {failure.message}", retry_after=retry_after)

@@ -2,6 +2,7 @@
 
 import os
 import ssl
+from collections.abc import Mapping
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from urllib.parse import unquote, urlsplit
@@ -13,9 +14,11 @@ from carnet.common.errors import Code, Refusal
 from carnet_agent.files import absolute
 
 
-def pool_for(url: str, context: ssl.SSLContext | None = None) -> urllib3.PoolManager:
+def pool_for(
+    url: str, context: ssl.SSLContext | None = None, proxies: Mapping[str, str] | None = None
+) -> urllib3.PoolManager:
     """Connections to `url`, through HTTPS_PROXY unless NO_PROXY names it. No retries, and no redirects."""
-    proxy = proxy_for(url)
+    proxy = proxy_for(url, proxies)
     if proxy is None:
         return urllib3.PoolManager(retries=False, ssl_context=context)
     try:
@@ -30,9 +33,12 @@ def pool_for(url: str, context: ssl.SSLContext | None = None) -> urllib3.PoolMan
         raise Refusal(Code.INVALID_REQUEST, "HTTPS_PROXY must be an http:// or https:// URL") from None
 
 
-def proxy_for(url: str) -> str | None:
-    """Plain HTTP is for loopback alone, so it never takes a proxy, which would see the token."""
-    parts, proxies = urlsplit(url), getproxies_environment()
+def proxy_for(url: str, proxies: Mapping[str, str] | None = None) -> str | None:
+    """Plain HTTP is for loopback alone, so it never takes a proxy, which would see the token.
+
+    `proxies` maps schemes to proxies, in place of the environment's.
+    """
+    parts, proxies = urlsplit(url), getproxies_environment() if proxies is None else proxies
     proxy = proxies.get("https") or proxies.get("all")
     if parts.scheme != "https" or not proxy or proxy_bypass(parts.netloc):
         return None

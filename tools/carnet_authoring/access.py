@@ -53,19 +53,19 @@ def target_of(identity: Identity) -> str:
     return ",".join(identity.dns_names)
 
 
-def accesses(book: PolicyIndex, workload: str) -> Iterator[Access]:
-    declared = book.policy.workloads[workload]
+def accesses(index: PolicyIndex, workload: str) -> Iterator[Access]:
+    declared = index.policy.workloads[workload]
     for name, identity in declared.identities.items():
         for position, rule in enumerate(declared.match):
-            line = book.line(IndexedRule(workload, position, rule))
+            line = index.line(IndexedRule(workload, position, rule))
             what = workload, name, identity.type, target_of(identity)
             yield from (Access(*what, source, rule.where, rule.exceptions, line) for source in rule.sources)
 
 
-def who_can(book: PolicyIndex, *, role: str | None, identity: str | None) -> Iterator[Access]:
+def who_can(index: PolicyIndex, *, role: str | None, identity: str | None) -> Iterator[Access]:
     """The rules that lead to `role` and `identity`, counting those that get there through `${...}`."""
-    for workload in book.policy.workloads:
-        for access in accesses(book, workload):
+    for workload in index.policy.workloads:
+        for access in accesses(index, workload):
             by_role = {} if role is None else _reaches_role(access, role)
             by_name = {} if identity is None else _reaches_identity(access, identity)
             if by_role is None or by_name is None or by_role | by_name != by_name | by_role:

@@ -1,13 +1,13 @@
 """The OpenAPI 3.1 document, made from the schemas that the functions decode and encode with."""
 
-import re
 from collections import defaultdict
 from typing import Any
 
 import msgspec
 
-from carnet.api.routes import ROUTES_BY_CALLER, Route
-from carnet.api.schemas.public import AGENT_SCHEME, ErrorReply, TokenRequest
+from carnet.api.route import Function, NoBody, Route
+from carnet.api.routes import ROUTES
+from carnet.api.schemas.public import AGENT_SCHEME, ErrorReply
 from carnet.common.errors import Code
 from carnet.common.schema import Lenient
 from carnet.keys import documents
@@ -22,7 +22,16 @@ _DESCRIPTION = (
     "Each error reply lists the values of `code` that it can carry, in `x-codes`; a release may add to them."
 )
 
-_CREDENTIALS = {
+# The document groups routes by who calls them.
+_TAGS: dict[Function, str] = {
+    "discovery": "discovery",
+    "exchange": "workloads",
+    "agents": "agents",
+    "webhook": "kubernetes",
+    "admin": "operators",
+}
+
+_SECURITY_SCHEMES = {
     "platformToken": {
         "type": "http",
         "scheme": "bearer",
@@ -72,11 +81,9 @@ class GatewayError(Lenient):
 def openapi(version: str, url: str = EXAMPLE_URL) -> Json:
     paths: dict[str, Json] = defaultdict(dict)
     used: set[type] = {ErrorReply, GatewayError}
-    for caller, routes in ROUTES_BY_CALLER.items():
-        for route in routes:
-            method, path = route.key.replace("+}", "}").split()
-            paths[path][method.lower()] = {"tags": [caller], **_operation(route)}
-            used |= {schema for schema in (route.json, route.form, route.reply) if schema}
+    for route in ROUTES.values():
+        paths[route.path.replace("+}", "}")][route.method.lower()] = _operation(route)
+        used |= {route.body, route.reply} - {NoBody}
     _, schemas = msgspec.json.schema_components(used, ref_template="#/components/schemas/{name}")
     return {
         "openapi": "3.1.0",
@@ -89,23 +96,24 @@ def openapi(version: str, url: str = EXAMPLE_URL) -> Json:
                 f"Gateway{status}": {"description": why, "content": _as_json(_ref(GatewayError))}
                 for status, why in _GATEWAY.items()
             },
-            "securitySchemes": _CREDENTIALS,
+            "securitySchemes": _SECURITY_SCHEMES,
         },
     }
 
 
-def _operation(route: Route) -> Json:
+def _operation(route: Route[Any, Any]) -> Json:
     operation: Json = {
+        "tags": [_TAGS[route.function]],
         "operationId": route.name,
         "summary": route.summary,
-        "security": [{credential: []} for credential in route.credentials],
+        "security": [{scheme: []} for scheme in route.security],
     }
-    in_path = [_parameter(name, "path") for name in re.findall(r"\{(\w+)", route.key)]
+    in_path = [_parameter(name, "path") for name in route.path_parameters]
     if parameters := in_path + [_parameter(name, "query") for name in route.query]:
         operation["parameters"] = parameters
-    if body := route.json or route.form:
-        media_type = "application/json" if route.json else "application/x-www-form-urlencoded"
-        operation["requestBody"] = {"required": True, "content": {media_type: {"schema": _ref(body)}}}
+    if route.body is not NoBody:
+        media_type = "application/x-www-form-urlencoded" if route.is_form else "application/json"
+        operation["requestBody"] = {"required": True, "content": {media_type: {"schema": _ref(route.body)}}}
     return operation | {"responses": _successes(route) | _errors(route)}
 
 
@@ -121,11 +129,11 @@ def _parameter(name: str, place: str) -> Json:
     }
 
 
-def _successes(route: Route) -> Json:
+def _successes(route: Route[Any, Any]) -> Json:
     content = _as_json(_ref(route.reply))
     if route.reply is str:
         content = {documents.type_of(documents.ROOTS): {"schema": {"type": "string"}}}
-    if route not in ROUTES_BY_CALLER["discovery"]:
+    if route.function != "discovery":
         return {"200": {"description": "Done.", "content": content}}
     headers = {name: {"required": True, "schema": {"type": "string"}} for name in ("Cache-Control", "ETag")}
     return {
@@ -134,12 +142,11 @@ def _successes(route: Route) -> Json:
     }
 
 
-def _errors(route: Route) -> Json:
+def _errors(route: Route[Any, Any]) -> Json:
     ours: dict[int, list[str]] = defaultdict(list)
     for code in sorted(route.refusals | {Code.UNAVAILABLE}):
-        as_oauth = route.form is TokenRequest and code not in (Code.UNAVAILABLE, Code.CLOUD_REFUSED)
-        ours[400 if as_oauth else code.status].append(code.value)
-    signed = "operator" in route.credentials
+        ours[route.status_of(code)].append(code.value)
+    signed = "operator" in route.security
     gateway = {status: why for status, why in _GATEWAY.items() if signed or status != 403}
     return {
         str(status): _our_error(ours[status], gateway.get(status))

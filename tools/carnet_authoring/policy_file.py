@@ -28,7 +28,7 @@ class PolicyFile:
         return self.compiled.policy
 
     @cached_property
-    def rulebook(self) -> PolicyIndex:
+    def policy_index(self) -> PolicyIndex:
         return PolicyIndex(self.compiled, self.version)
 
 

@@ -12,7 +12,7 @@ import msgspec
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from carnet.api.schemas.admin import StackInfo
+from carnet.api import routes
 from carnet.api.schemas.audit import AUDIT_MARK, AuditRecord
 from carnet.common.durations import parse_duration
 from carnet.common.limits import MINUTE
@@ -40,7 +40,7 @@ class Event(NamedTuple):
 
 class AuditLog:
     def __init__(self, operator: Operator) -> None:
-        stack = operator.get("stack", StackInfo)
+        stack = operator.call(routes.DESCRIBE_STACK)
         self._groups = stack.log_groups
         config = Config(connect_timeout=10, read_timeout=60, retries={"mode": "standard", "max_attempts": 8})
         self._logs: Any = operator.session.client("logs", region_name=stack.region, config=config)

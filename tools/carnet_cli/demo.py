@@ -11,7 +11,8 @@ import jwt
 import requests
 from google.auth.transport.requests import AuthorizedSession
 
-from carnet.api.schemas.admin import RevocationImpact, StopRequest
+from carnet.api import routes
+from carnet.api.schemas.admin import StopRequest
 from carnet.api.schemas.public import JWT_TYPE, TOKEN_EXCHANGE
 from carnet_cli.failures import CommandError
 from carnet_cli.operator import Operator
@@ -88,7 +89,7 @@ class Demo:
     def stop(self, token_file: Path, allocation: str) -> None:
         _step("5. An operator stops the first job's allocation, whose token is still valid")
         _detail(f"carnet allocations stop west {allocation}")
-        self._operator.send("allocations/stop", StopRequest("west", allocation), RevocationImpact)
+        self._operator.call(routes.STOP_ALLOCATION, StopRequest("west", allocation))
         _refused(self._expect(token_file, "writer", "allocation_stopped"))
         _detail("Credentials that were already issued live until they expire.")
 

@@ -1,39 +1,38 @@
 """Calls to the operator routes, signed with the usual AWS credentials."""
 
 import re
-from collections.abc import Iterator
-from typing import Any, TypeVar
-from urllib.parse import quote, urlencode
+from collections.abc import Iterator, Mapping
 
 import boto3
-import msgspec
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.exceptions import BotoCoreError, ClientError
-from botocore.httpsession import URLLib3Session
+from botocore.httpsession import get_cert_path
 from botocore.utils import get_environ_proxies
 
-from carnet.api.schemas.admin import PolicyReply
-from carnet.api.schemas.public import ErrorReply
+from carnet.api import routes
+from carnet.api.route import Body, NoBody, Result, Route
+from carnet.common.errors import Failure
 from carnet.policy.compiled import unpack
 from carnet.policy.index import PolicyIndex
+from carnet_agent.client import Broker, Outgoing, P, all_pages
 from carnet_cli.failures import CommandError
 from carnet_cli.options import broker_url
 
-T = TypeVar("T")
-P = TypeVar("P", bound=msgspec.Struct)
-
-TIMEOUT = 35  # API Gateway gives up at 30
 _REGION_IN_URL = re.compile(r"\.execute-api\.([a-z0-9-]+)\.amazonaws\.com")
 
 
 class BrokerError(CommandError):
-    def __init__(self, reply: ErrorReply) -> None:
-        super().__init__(f"{reply.code}: {reply.error_description} (request {reply.request_id})")
-        self.code = reply.code
+    """The broker itself answered, with an error."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(f"{failure.code}: {failure.message}")
+        self.code = failure.code
 
 
 class Operator:
+    """The broker's client with an AWS signature, and with the CAs and proxies that boto3 would use."""
+
     def __init__(self, url: str) -> None:
         self.url = broker_url("--url or CARNET_URL", url)
         try:
@@ -42,44 +41,27 @@ class Operator:
             raise CommandError(f"the AWS settings cannot be used: {error}") from None
         in_url = _REGION_IN_URL.search(self.url)
         self.region = in_url[1] if in_url else self.session.region_name
+        ca_file = get_cert_path(self.session._session.get_config_variable("ca_bundle") or True)
+        self._broker = Broker(self.url, ca_file=ca_file, proxies=get_environ_proxies(self.url))
 
-    def get(self, path: str, reply: type[T], **query: str | None) -> T:
-        given = {name: value for name, value in query.items() if value is not None}
-        return self._call("GET", f"{path}?{urlencode(given, quote_via=quote)}" if given else path, b"", reply)
-
-    def send(self, path: str, body: msgspec.Struct, reply: type[T], *, method: str = "POST") -> T:
-        return self._call(method, path, msgspec.json.encode(body), reply)
-
-    def pages(self, path: str, reply: type[P], **query: str | None) -> Iterator[P]:
-        cursor = None
-        while True:
-            page: Any = self.get(path, reply, cursor=cursor, **query)
-            yield page
-            if not (cursor := page.next):
-                return
-
-    def rulebook(self, version: str | None = None) -> PolicyIndex:
-        """The policy in force, or an earlier version."""
-        reply = self.get("policy", PolicyReply, version=version)
-        return PolicyIndex(unpack(reply.policy), reply.version)
-
-    def _call(self, method: str, path: str, body: bytes, reply: type[T]) -> T:
-        url = f"{self.url}/v1/admin/{path}"
-        request = AWSRequest(method, url, data=body, headers={"content-type": "application/json"})
+    def call(self, route: Route[Body, Result], body: Body | None = None, **query: str | None) -> Result:
+        """Raises `BrokerError` if the broker answers with an error, or else `CommandError`."""
         try:
-            self._sign(request)
-            http = URLLib3Session(verify=self._ca_bundle(), proxies=get_environ_proxies(url), timeout=TIMEOUT)
-            response = http.send(request.prepare())
+            return self._broker.call(route, body, authorize=self._signature, query=query)
         except (BotoCoreError, ClientError) as error:
             raise CommandError(f"could not call the broker: {error}") from None
-        try:
-            if response.status_code == 200:
-                return msgspec.json.decode(response.content, type=reply)
-            raise BrokerError(msgspec.json.decode(response.content, type=ErrorReply))
-        except msgspec.DecodeError:
-            raise CommandError(self._not_our_reply(response.status_code)) from None
+        except Failure as failure:
+            raise self._explained(failure) from None
 
-    def _sign(self, request: AWSRequest) -> None:
+    def pages(self, route: Route[NoBody, P], **query: str | None) -> Iterator[P]:
+        return all_pages(lambda cursor: self.call(route, None, cursor=cursor, **query))
+
+    def policy_index(self, version: str | None = None) -> PolicyIndex:
+        """The policy in force, or an earlier version."""
+        reply = self.call(routes.GET_POLICY, version=version)
+        return PolicyIndex(unpack(reply.policy), reply.version)
+
+    def _signature(self, request: Outgoing) -> Mapping[str, str]:
         credentials = self.session.get_credentials()
         if credentials is None:
             raise CommandError(
@@ -87,15 +69,16 @@ class Operator:
             )
         if not self.region:
             raise CommandError("no AWS region is set: set AWS_DEFAULT_REGION to the stack's region")
-        SigV4Auth(credentials.get_frozen_credentials(), "execute-api", self.region).add_auth(request)
+        signed = AWSRequest(request.method, request.url + request.query, data=request.body)
+        SigV4Auth(credentials.get_frozen_credentials(), "execute-api", self.region).add_auth(signed)
+        return dict(signed.headers)
 
-    def _ca_bundle(self) -> Any:
-        return self.session._session.get_config_variable("ca_bundle") or True
-
-    def _not_our_reply(self, status: int) -> str:
-        if status == 403:
-            return (
+    def _explained(self, failure: Failure) -> CommandError:
+        if "request_id" in failure.detail:
+            return BrokerError(failure)
+        if failure.detail.get("status") == 403:
+            return CommandError(
                 f"API Gateway refused the call (403): the credentials must be current, for {self.region}, "
                 "and allowed execute-api:Invoke on this route"
             )
-        return f"{self.url} answered {status}, but not as Carnet does: check the URL, or try again"
+        return CommandError(failure.message)

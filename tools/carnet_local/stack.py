@@ -13,6 +13,7 @@ from typing import Any, Self
 import boto3
 from botocore.config import Config
 
+from carnet.api import routes
 from carnet.common.limits import HOUR, MINUTE
 from carnet.policy.compiled import unpack
 from carnet_local import cloudformation
@@ -27,7 +28,7 @@ from carnet_local.workers import Function, FunctionError, Runtime
 # moto and the stand-ins are far slower than what they stand for, above all on a busy machine.
 PATIENT = {"CARNET_AWS_TIMEOUT": "20", "CARNET_CLOUD_TIMEOUT": "20", "CARNET_FETCH_TIMEOUT": "10"}
 
-_POLICY_CHANGES = ("PUT /v1/admin/policy", "POST /v1/admin/policy/rollback")
+_POLICY_CHANGES = (routes.APPLY_POLICY.key, routes.ROLL_BACK_POLICY.key)
 _accounts = itertools.count(123456789012)  # moto's state is the process's, so each stack gets an account
 
 

@@ -5,9 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from urllib.parse import quote
 
-from carnet.api.schemas.public import AllocationReport, KeysReply, Report, ReportReply
+from carnet.api import routes
+from carnet.api.schemas.public import AllocationReport, Report
 from carnet.authn.key_sets import KeySet
 from carnet.common.errors import Failure, Refusal, Unavailable
 from carnet.common.limits import MAX_BATCH, MINUTE
@@ -35,8 +35,7 @@ class Reporter:
     def __init__(self, cluster: Cluster, agent: AttestedAgent, source: str, pace: Pace | None = None) -> None:
         self._cluster, self._agent, self._pace = cluster, agent, pace or Pace()
         self._source = source
-        self._keys_path = f"/v1/sources/{quote(source, safe='')}/keys"
-        self._allocations_path = f"/v1/sources/{quote(source, safe='')}/allocations"
+        self._path = {"source": source}
         self._offered_keys: bytes | None = None
         self._keys_outcome: str | None = None
         self._keys_lock = threading.Lock()
@@ -77,7 +76,7 @@ class Reporter:
             if keys == self._offered_keys and not even_unchanged:
                 return
             try:
-                reply = self._agent.call("PUT", self._keys_path, KeysReply, body=keys)
+                reply = self._agent.call(routes.PUSH_KEYS, keys, path=self._path)
             except Refusal as refusal:  # as for a source whose keys the broker fetches: stops still count
                 outcome, level, news = (
                     str(refusal.code),
@@ -99,7 +98,7 @@ class Reporter:
         self._note_stops(census.ended)
         self._own_kids.update(KeySet.parse(self._cluster.keys()).kids)
         strange_kids = set()
-        for allocation in self._agent.allocations(self._allocations_path):
+        for allocation in self._agent.allocations(routes.LIST_RUNNING, **self._path):
             if allocation.id in census.live or allocation.id in self._unsent:
                 continue
             if allocation.id in census.ended:
@@ -110,7 +109,7 @@ class Reporter:
                 self._note_stops([allocation.id], even_sent=True)
         self._warn_of(strange_kids)
         # Only now, so that a bridge that cannot see its cluster falls silent and raises the alarm.
-        self._agent.call("POST", self._allocations_path, ReportReply, body=Report([]))
+        self._agent.call(routes.REPORT_ALLOCATIONS, Report([]), path=self._path)
         self.push_changed_keys(even_unchanged=True)  # the broker drops keys when their pusher is evicted
 
     def send_stops(self) -> None:
@@ -120,7 +119,7 @@ class Reporter:
         for start in range(0, len(waiting), MAX_BATCH):
             batch = waiting[start : start + MAX_BATCH]
             report = Report([AllocationReport(allocation, "stopped") for allocation in batch])
-            self._agent.call("POST", self._allocations_path, ReportReply, body=report)
+            self._agent.call(routes.REPORT_ALLOCATIONS, report, path=self._path)
             with self._stops_lock:
                 self._unsent.difference_update(batch)
                 self._sent.update(batch)
@@ -145,7 +144,7 @@ class Reporter:
         backoff = Backoff()
         while not self._closing.is_set():
             try:
-                next(self._agent.allocations(self._allocations_path), None)
+                next(self._agent.allocations(routes.LIST_RUNNING, **self._path), None)
             except Unavailable as fault:
                 self._back_off(backoff, fault)
             else:

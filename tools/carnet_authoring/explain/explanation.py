@@ -111,16 +111,16 @@ class Explanation(msgspec.Struct, kw_only=True):
         self.rule, self.mismatches = RuleAt(nearest.workload, nearest.rule, nearest.line), nearest.mismatches
         self.fixes += [fix_for(miss, self.attributes or {}) for miss in nearest.mismatches]
 
-    def search_rules(self, book: PolicyIndex, caller: Caller, wanted: str) -> None:
+    def search_rules(self, index: PolicyIndex, caller: Caller, wanted: str) -> None:
         """Every rule of the caller's source, where a request has time for only some."""
-        name, workloads = wanted.rpartition("/")[2], book.policy.workloads
+        name, workloads = wanted.rpartition("/")[2], index.policy.workloads
         offering = [
-            entry for entry in book.entries(caller.source) if name in workloads[entry.workload].identities
+            entry for entry in index.entries(caller.source) if name in workloads[entry.workload].identities
         ]
         if not offering:
-            self.fixes.append(_where_it_is(book, caller, name))
-        if entries := offering or book.matching(caller) or book.entries(caller.source):
-            self.nearest_is(_nearest(book, caller, entries, wanted.rpartition("/")[0]))
+            self.fixes.append(_where_it_is(index, caller, name))
+        if entries := offering or index.matching(caller) or index.entries(caller.source):
+            self.nearest_is(_nearest(index, caller, entries, wanted.rpartition("/")[0]))
         if offering and not self.mismatches:
             self.fixes.append(
                 f"a rule matches, but under another workload's name: ask for {quoted(name)} alone"
@@ -146,9 +146,9 @@ class Explanation(msgspec.Struct, kw_only=True):
             self.fixes.append("have the platform name itself in `iss` (in Nomad, with `oidc_issuer`)")
 
 
-def _nearest(book: PolicyIndex, caller: Caller, entries: list[IndexedRule], workload: str) -> NearestRule:
-    source = book.policy.sources[caller.source]
-    named = book.written_as(workload) if workload else None
+def _nearest(index: PolicyIndex, caller: Caller, entries: list[IndexedRule], workload: str) -> NearestRule:
+    source = index.policy.sources[caller.source]
+    named = index.written_as(workload) if workload else None
 
     def distance(entry: IndexedRule) -> tuple[bool, float]:
         misses = rule_mismatches(source, entry.rule, caller.attributes)
@@ -156,15 +156,15 @@ def _nearest(book: PolicyIndex, caller: Caller, entries: list[IndexedRule], work
 
     best = min(entries, key=distance)
     misses = rule_mismatches(source, best.rule, caller.attributes)
-    return NearestRule(best.workload, best.position, book.line(best), misses)
+    return NearestRule(best.workload, best.position, index.line(best), misses)
 
 
-def _where_it_is(book: PolicyIndex, caller: Caller, name: str) -> str:
-    workloads = book.policy.workloads
+def _where_it_is(index: PolicyIndex, caller: Caller, name: str) -> str:
+    workloads = index.policy.workloads
     if holder := next((key for key, workload in workloads.items() if name in workload.identities), None):
         message = f"{quoted(holder)} has {quoted(name)}, but no rule for the source {quoted(caller.source)}"
         return f"{message}: add one to its `match`"
-    entries = book.matching(caller) or book.entries(caller.source)
+    entries = index.matching(caller) or index.entries(caller.source)
     within_reach = {known for entry in entries for known in workloads[entry.workload].identities}
     fix = suggestion(name, within_reach, otherwise="add a workload for this caller")
     return f"no workload has the identity {quoted(name)}: {fix}"

@@ -8,7 +8,7 @@ from carnet.policy.index import NearestRule, PolicyIndex
 from carnet_authoring.explain.explanation import NO_RULE, Explanation, RuleAt
 
 
-def explain_record(record: AuditRecord, book: PolicyIndex | None) -> Explanation:
+def explain_record(record: AuditRecord, index: PolicyIndex | None) -> Explanation:
     """`book` is the policy that decided the request, if it could be had."""
     found = Explanation(
         request_id=record.request_id,
@@ -34,9 +34,9 @@ def explain_record(record: AuditRecord, book: PolicyIndex | None) -> Explanation
 
     detail = record.detail or {}
     found.failed(record.code, record.reason, detail)
-    if record.code in NO_RULE and book and record.source in book.policy.sources:
+    if record.code in NO_RULE and index and record.source in index.policy.sources:
         caller = Caller(record.source, record.allocation or "", record.attributes or {}, Via())
-        found.search_rules(book, caller, record.identity or "")
+        found.search_rules(index, caller, record.identity or "")
     elif detail.get("nearest"):
         found.nearest_is(msgspec.convert(detail["nearest"], NearestRule))
     return found

@@ -41,7 +41,7 @@ def caller_on_trust(claimed: ClaimedSource, token: UnverifiedToken, now: float |
 
 
 def explain_token(
-    book: PolicyIndex,
+    index: PolicyIndex,
     text: str,
     wanted: str,
     form: OutputFormat,
@@ -49,23 +49,23 @@ def explain_token(
     own_issuer: str | None,
     now: float,
 ) -> Explanation:
-    found = Explanation(identity=wanted, policy_version=book.version)
+    found = Explanation(identity=wanted, policy_version=index.version)
     token = claimed = None
     try:
         token = UnverifiedToken.parse(text)
-        claimed = select_source(book.policy, token, own_issuer)
+        claimed = select_source(index.policy, token, own_issuer)
         found.source = claimed.name
-        _decide(found, book, _verify(found, claimed, token, keys_of, now), wanted, form)
+        _decide(found, index, _verify(found, claimed, token, keys_of, now), wanted, form)
     except Refusal as refusal:
         detail = msgspec.to_builtins(refusal.detail)
         if refusal.code is Code.UNKNOWN_ISSUER and detail:  # which lists only the first few
-            detail["expected"] = [issuer for source in _sources(book.policy) for issuer in source.issuers]
+            detail["expected"] = [issuer for source in _sources(index.policy) for issuer in source.issuers]
         found.failed(refusal.code, refusal.message, detail)
         if token:
             with suppress(Refusal):  # a claim of the wrong type, which is the refusal being explained
-                found.fixes[:0] = _from_the_token(book.policy, token, claimed, refusal)
+                found.fixes[:0] = _from_the_token(index.policy, token, claimed, refusal)
         if token and claimed and found.stage in ("signature", "lifetime"):
-            _look_past(found, book, claimed, token, form)
+            _look_past(found, index, claimed, token, form)
     return found
 
 
@@ -82,22 +82,22 @@ def _verify(
     return verify(claimed, token, keys, now) if keys else caller_on_trust(claimed, token, now)
 
 
-def _decide(found: Explanation, book: PolicyIndex, caller: Caller, wanted: str, form: OutputFormat) -> None:
+def _decide(found: Explanation, index: PolicyIndex, caller: Caller, wanted: str, form: OutputFormat) -> None:
     found.allocation, found.attributes = caller.allocation, caller.attributes
     try:
-        grant = decide(book, caller, wanted, form, NOTHING_REVOKED)
+        grant = decide(index, caller, wanted, form, NOTHING_REVOKED)
     except Refusal as refusal:
         found.failed(refusal.code, refusal.message, msgspec.to_builtins(refusal.detail))
         if refusal.code in NO_RULE:
-            found.search_rules(book, caller, wanted)
-        elif nearest := book.nearest(caller, wanted, examine=0):
+            found.search_rules(index, caller, wanted)
+        elif nearest := index.nearest(caller, wanted, examine=0):
             found.nearest_is(nearest)
         return
     found.identity, found.subject = grant.full_name, grant.subject
     found.message = (
         f"{grant.identity.type} {target_of(grant.identity)}".strip() + f", for {grant.identity.ttl}"
     )
-    found.rule = RuleAt(grant.entry.workload, grant.entry.position, book.line(grant.entry))
+    found.rule = RuleAt(grant.entry.workload, grant.entry.position, index.line(grant.entry))
     found.notes.append("stops, blocks and the cloud's own trust were not looked at")
     if found.outcome == "unverified":
         found.stage = "signature"
@@ -105,12 +105,12 @@ def _decide(found: Explanation, book: PolicyIndex, caller: Caller, wanted: str, 
 
 
 def _look_past(
-    found: Explanation, book: PolicyIndex, claimed: ClaimedSource, token: UnverifiedToken, form: OutputFormat
+    found: Explanation, index: PolicyIndex, claimed: ClaimedSource, token: UnverifiedToken, form: OutputFormat
 ) -> None:
     """A copied token has often expired by the time that someone asks about it."""
     later = Explanation()
     with suppress(Refusal):
-        _decide(later, book, caller_on_trust(claimed, token), found.identity or "", form)
+        _decide(later, index, caller_on_trust(claimed, token), found.identity or "", form)
         verdict = f"refuse it too, with {later.code}: {later.message}" if later.code else "allow it"
         found.notes.append(f"but for this, the rules would {verdict}")
         found.attributes, found.rule, found.mismatches = later.attributes, later.rule, later.mismatches

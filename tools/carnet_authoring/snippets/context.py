@@ -76,15 +76,15 @@ _SDK_NOTES = {
 }
 
 
-def _agent_note(need: SnippetContext) -> str:
+def _agent_note(context: SnippetContext) -> str:
     gives = {
-        "jwt": f"the JWT in $CARNET_TOKEN_{need.short_name}",
+        "jwt": f"the JWT in $CARNET_TOKEN_{context.short_name}",
         "aws": "the default AWS profile",
         "gcp": f"${GOOGLE_CREDENTIALS}",
         "azure": "$AZURE_FEDERATED_TOKEN_FILE, $AZURE_CLIENT_ID and $AZURE_TENANT_ID",
-        "x509": f"a certificate and its key in $CARNET_SVID_DIR_{need.short_name}",
+        "x509": f"a certificate and its key in $CARNET_SVID_DIR_{context.short_name}",
     }
-    return f"`carnet` must be installed there. It runs the command with {gives[need.identity.type]}."
+    return f"`carnet` must be installed there. It runs the command with {gives[context.identity.type]}."
 
 
 def find_context(
@@ -141,11 +141,11 @@ def plain_url(url: str) -> str:
     return quote(url.rstrip("/"), safe="%/:@[]")
 
 
-def sdk_variables(need: SnippetContext, url: str) -> dict[str, str]:
+def sdk_variables(context: SnippetContext, url: str) -> dict[str, str]:
     """All but those that name a file."""
     variables = {}
-    if isinstance(identity := need.identity, AwsIdentity):
-        variables["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = f"{url}/v1/aws/credentials/{need.name}"
+    if isinstance(identity := context.identity, AwsIdentity):
+        variables["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = f"{url}/v1/aws/credentials/{context.name}"
         if identity.region:
             variables |= {"AWS_REGION": identity.region, "AWS_DEFAULT_REGION": identity.region}
         if identity.sts_endpoint:  # such stores serve S3 at the same address
@@ -156,14 +156,14 @@ def sdk_variables(need: SnippetContext, url: str) -> dict[str, str]:
 
 
 def google_credentials(
-    need: SnippetContext, url: str, token_path: str, escape: Callable[[str], str] = str
+    context: SnippetContext, url: str, token_path: str, escape: Callable[[str], str] = str
 ) -> str:
     """An `external_account` file. `token_path` is in the platform's syntax; `escape` is for the rest."""
     marker = "<token>"
-    account = external_account(need.name, f"{url}/v1/token", marker)
+    account = external_account(context.name, f"{url}/v1/token", marker)
     return token_path.join(map(escape, json.dumps(account, indent=2).split(marker)))
 
 
-def exec_words(need: SnippetContext, url: str) -> list[str]:
+def exec_words(context: SnippetContext, url: str) -> list[str]:
     """To be followed by where the platform's token is, `--` and the user's command."""
-    return ["carnet", "exec", "--url", url, "--identity", need.name]
+    return ["carnet", "exec", "--url", url, "--identity", context.name]

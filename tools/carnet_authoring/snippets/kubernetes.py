@@ -19,30 +19,30 @@ _STATE = f"/var/run/{_VOLUME}"
 _ANNOTATION = "google-credentials"
 
 
-def kubernetes_pod(need: SnippetContext, task: Task) -> str:
+def kubernetes_pod(context: SnippetContext, task: Task) -> str:
     metadata: dict[str, object] = {
-        "name": need.example_of("pod", "app"),
-        "namespace": need.example_of("namespace", "default"),
+        "name": context.example_of("pod", "app"),
+        "namespace": context.example_of("namespace", "default"),
     }
     # A token of its own: the one that Kubernetes mounts is for the API server, and can last a year.
-    token = {"audience": need.audience, "expirationSeconds": 3600, "path": "token"}
+    token = {"audience": context.audience, "expirationSeconds": 3600, "path": "token"}
     projected: list[object] = [{"serviceAccountToken": token}]
     volumes: list[object] = [{"name": _VOLUME, "projected": {"sources": projected}}]
     mounts = [{"name": _VOLUME, "mountPath": _MOUNT, "readOnly": True}]
-    variables, command = sdk_variables(need, task.url), task.command
+    variables, command = sdk_variables(context, task.url), task.command
 
-    if need.identity.type == "aws":
+    if context.identity.type == "aws":
         variables[AWS_TOKEN_FILE] = f"{_MOUNT}/token"
-    elif need.identity.type == "gcp":
+    elif context.identity.type == "gcp":
         variables[GOOGLE_CREDENTIALS] = f"{_MOUNT}/google.json"
-        metadata["annotations"] = {_ANNOTATION: google_credentials(need, task.url, f"{_MOUNT}/token")}
+        metadata["annotations"] = {_ANNOTATION: google_credentials(context, task.url, f"{_MOUNT}/token")}
         item = {"path": "google.json", "fieldRef": {"fieldPath": f"metadata.annotations['{_ANNOTATION}']"}}
         projected.append({"downwardAPI": {"items": [item]}})
     else:
         volumes.append({"name": f"{_VOLUME}-state", "emptyDir": {"medium": "Memory"}})
         mounts.append({"name": f"{_VOLUME}-state", "mountPath": _STATE})
         places = ["--token-file", f"{_MOUNT}/token", "--state-dir", f"{_STATE}/state"]
-        command = [*exec_words(need, task.url), *places, "--", *command]
+        command = [*exec_words(context, task.url), *places, "--", *command]
 
     container = {
         "name": "app",
@@ -52,10 +52,10 @@ def kubernetes_pod(need: SnippetContext, task: Task) -> str:
         "volumeMounts": mounts,
     }
     spec = {
-        "serviceAccountName": need.example_of("service_account", "default"),
+        "serviceAccountName": context.example_of("service_account", "default"),
         "restartPolicy": "Never",
         "containers": [container],
         "volumes": volumes,
     }
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-    return comment(need.notes(by_agent=not need.sdk_asks_itself)) + as_yaml(pod)
+    return comment(context.notes(by_agent=not context.sdk_asks_itself)) + as_yaml(pod)

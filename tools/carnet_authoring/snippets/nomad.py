@@ -17,41 +17,41 @@ _TOKEN_FILE = Expression('"${NOMAD_SECRETS_DIR}/nomad_carnet.jwt"')
 _TOKEN_FILE_IN_TEMPLATE = '{{ env "NOMAD_SECRETS_DIR" }}/nomad_carnet.jwt'
 
 
-def nomad_job(need: SnippetContext, task: Task) -> str:
-    variables: dict[str, object] = {**sdk_variables(need, task.url)}
+def nomad_job(context: SnippetContext, task: Task) -> str:
+    variables: dict[str, object] = {**sdk_variables(context, task.url)}
     command: list[object] = [*map(_as_text, task.command)]
     template = None
-    if need.identity.type == "aws":
+    if context.identity.type == "aws":
         variables[AWS_TOKEN_FILE] = _TOKEN_FILE
-    elif need.identity.type == "gcp":
+    elif context.identity.type == "gcp":
         variables[GOOGLE_CREDENTIALS] = Expression('"${NOMAD_TASK_DIR}/google.json"')
-        credentials = google_credentials(need, task.url, _TOKEN_FILE_IN_TEMPLATE)
+        credentials = google_credentials(context, task.url, _TOKEN_FILE_IN_TEMPLATE)
         template = Block("template", destination="local/google.json", data=_heredoc(credentials))
     else:
         state = Expression('"${NOMAD_SECRETS_DIR}/carnet"')
         places = ["--token-file", _TOKEN_FILE, "--state-dir", state]
-        command = [*exec_words(need, task.url), *places, "--", *command]
+        command = [*exec_words(context, task.url), *places, "--", *command]
 
     body = Block(
         "task",
-        need.example_of("task", "app"),
+        context.example_of("task", "app"),
         driver=task.driver or ("docker" if task.image else "exec"),
         config=Block(
             "config", image=task.image and _as_text(task.image), command=command[0], args=command[1:]
         ),
         # Without `ttl` the token would have no expiry, and the broker would refuse it.
-        identity=Block("identity", name="carnet", aud=[need.audience], ttl="1h", file=True),
+        identity=Block("identity", name="carnet", aud=[context.audience], ttl="1h", file=True),
         env=Block("env", **variables) if variables else None,
         template=template,
     )
     job = Block(
         "job",
-        need.example_of("job", "app"),
-        namespace=need.example_of("namespace", "default"),
+        context.example_of("job", "app"),
+        namespace=context.example_of("namespace", "default"),
         type="batch",
         group=Block("group", "app", task=body),
     )
-    return document(need.notes(by_agent=not need.sdk_asks_itself), [job])
+    return document(context.notes(by_agent=not context.sdk_asks_itself), [job])
 
 
 def _as_text(text: str) -> str:

@@ -13,10 +13,10 @@ _PACKAGE_NOTE = "Set the variable CARNET_PACKAGE to where pip finds Carnet: a wh
 _GITLAB_VARIABLE = re.compile(r"\$|%\w+%")
 
 
-def github_workflow(need: SnippetContext, task: Task) -> str:
+def github_workflow(context: SnippetContext, task: Task) -> str:
     """Always through `carnet exec`: GitHub's tokens last five minutes, and no SDK can ask it for another."""
     package = {"CARNET_PACKAGE": "${{ vars.CARNET_PACKAGE }}"}
-    command = exec_command(need, task, f"--github {shlex.quote(need.audience)}")
+    command = exec_command(context, task, f"--github {shlex.quote(context.audience)}")
     job = {
         "runs-on": "ubuntu-latest",
         "permissions": {"contents": "read", "id-token": "write"},
@@ -28,27 +28,27 @@ def github_workflow(need: SnippetContext, task: Task) -> str:
         ],
     }
     workflow = {"on": "workflow_dispatch", "jobs": {"app": job}}
-    return comment([*need.notes(by_agent=True), _PACKAGE_NOTE]) + as_yaml(workflow)
+    return comment([*context.notes(by_agent=True), _PACKAGE_NOTE]) + as_yaml(workflow)
 
 
-def gitlab_job(need: SnippetContext, task: Task) -> str:
+def gitlab_job(context: SnippetContext, task: Task) -> str:
     """GitLab's token lasts as long as the job, so a file written once will do."""
-    for text in (need.audience, task.image or ""):
+    for text in (context.audience, task.image or ""):
         if _GITLAB_VARIABLE.search(text):
             raise unfit(f"GitLab would read a variable in {quoted(text)}: choose a name with no $ or %")
-    notes = need.notes(by_agent=not need.sdk_asks_itself)
-    if need.sdk_asks_itself:
+    notes = context.notes(by_agent=not context.sdk_asks_itself)
+    if context.sdk_asks_itself:
         script = [
             "token_file=$(mktemp)",
             'printf %s "$CARNET_ID_TOKEN" > "$token_file"',
-            *sdk_commands(need, task),
+            *sdk_commands(context, task),
         ]
     else:
         notes.append(_PACKAGE_NOTE)
-        script = ['pip install "$CARNET_PACKAGE"', exec_command(need, task, "--token-env CARNET_ID_TOKEN")]
+        script = ['pip install "$CARNET_PACKAGE"', exec_command(context, task, "--token-env CARNET_ID_TOKEN")]
     job = {
         **({"image": task.image} if task.image else {}),
-        "id_tokens": {"CARNET_ID_TOKEN": {"aud": need.audience}},
+        "id_tokens": {"CARNET_ID_TOKEN": {"aud": context.audience}},
         "script": [line.replace("$[[", "$''[[") for line in script],  # as above, for a component's inputs
     }
     return comment(notes) + as_yaml({"app": job})

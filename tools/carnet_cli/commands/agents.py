@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from carnet.api.schemas.admin import AgentPage, AgentRemoved, AgentRequest, JoinTokenReply, JoinTokenRequest
+from carnet.api import routes
+from carnet.api.schemas.admin import AgentRemoved, AgentRequest, JoinTokenRequest
 from carnet.common.durations import format_duration, parse_duration
 from carnet.common.limits import JOIN_TOKEN_LIFE
 from carnet_cli.failures import Misuse
@@ -33,7 +34,7 @@ def token(
         seconds = parse_duration(ttl)
     except ValueError as error:
         raise Misuse(f"--ttl: {error}") from None
-    reply = Operator(url).send("agents/token", JoinTokenRequest(attestor, seconds), JoinTokenReply)
+    reply = Operator(url).call(routes.MAKE_JOIN_TOKEN, JoinTokenRequest(attestor, seconds))
     if as_json:
         print_json(reply)
     else:
@@ -43,7 +44,7 @@ def token(
 @group.command("list", epilog="Example: carnet agents list --json")
 def list_agents(url: Url, as_json: Json = False) -> None:
     """List agents, and which of them `agent_ids: enforce` would refuse."""
-    pages = Operator(url).pages("agents", AgentPage)
+    pages = Operator(url).pages(routes.LIST_AGENTS)
     agents = sorted((agent for page in pages for agent in page.agents), key=lambda agent: agent.agent_id)
     if as_json:
         print_json(agents)
@@ -65,14 +66,14 @@ def list_agents(url: Url, as_json: Json = False) -> None:
 def ban(agent_id: AgentId, url: Url, yes: Yes = False) -> None:
     """Refuse an agent and its evidence, for good."""
     confirm(f"Ban {agent_id}? This cannot be undone.", yes=yes)
-    _report("Banned", Operator(url).send("agents/ban", AgentRequest(agent_id), AgentRemoved))
+    _report("Banned", Operator(url).call(routes.BAN_AGENT, AgentRequest(agent_id)))
 
 
 @group.command(epilog="Example: carnet agents evict spiffe://fern.example/spire/agent/hosts/db-1")
 def evict(agent_id: AgentId, url: Url, yes: Yes = False) -> None:
     """Refuse an agent until it attests again: with its platform's token, or a new join token."""
     confirm(f"Evict {agent_id}?", yes=yes)
-    _report("Evicted", Operator(url).send("agents/evict", AgentRequest(agent_id), AgentRemoved))
+    _report("Evicted", Operator(url).call(routes.EVICT_AGENT, AgentRequest(agent_id)))
 
 
 def _report(done: str, removed: AgentRemoved) -> None:

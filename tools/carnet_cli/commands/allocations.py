@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from carnet.api.schemas.admin import RegisterRequest, RevocationImpact, StopRequest
-from carnet.api.schemas.public import AllocationPage, AllocationView
+from carnet.api import routes
+from carnet.api.schemas.admin import RegisterRequest, StopRequest
 from carnet_cli.impact import print_impact
 from carnet_cli.operator import Operator
 from carnet_cli.options import Json, Url, Yes, name_value_pairs
@@ -34,7 +34,7 @@ def list_allocations(
 ) -> None:
     """List the allocations that Carnet has seen or been told of."""
     with progress("Listing allocations"):
-        pages = Operator(url).pages("allocations", AllocationPage, source=source, status=status)
+        pages = Operator(url).pages(routes.LIST_ALLOCATIONS, source=source, status=status)
         found = [allocation for page in pages for allocation in page.allocations]
     if as_json:
         print_json(found)
@@ -55,7 +55,7 @@ def register(
 ) -> None:
     """Register an allocation of a scheduler source, and place it on an agent."""
     request = RegisterRequest(source, allocation, agent, name_value_pairs("--attr", attr))
-    placed = Operator(url).send("allocations/register", request, AllocationView)
+    placed = Operator(url).call(routes.REGISTER_ALLOCATION, request)
     say(f"Registered {placed.id} of {placed.source} on {placed.agent}.")
 
 
@@ -65,7 +65,7 @@ def stop(
 ) -> None:
     """Refuse an allocation from its next request on, for good."""
     confirm(f"Stop {allocation} of {source}? This cannot be undone.", yes=yes)
-    aftermath = Operator(url).send("allocations/stop", StopRequest(source, allocation), RevocationImpact)
+    aftermath = Operator(url).call(routes.STOP_ALLOCATION, StopRequest(source, allocation))
     if not aftermath.known:
         warn("Carnet had not seen this allocation. The stop holds all the same; check that the id is whole.")
     if as_json:

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from carnet.api.schemas.admin import BlockList, BlockRequest, RevocationImpact, UnblockReply, UnblockRequest
+from carnet.api import routes
+from carnet.api.schemas.admin import BlockRequest, UnblockRequest
 from carnet.authn.jws import UnverifiedToken
 from carnet.authn.tokens import select_source
 from carnet.common.errors import Refusal
@@ -55,7 +56,7 @@ def block(
     )
     confirm(f"Block {_describe(covered)}?", yes=yes)
     request = BlockRequest(covered, reason, _allocation_of(operator, token) if token else None)
-    aftermath = operator.send("block", request, RevocationImpact)
+    aftermath = operator.call(routes.BLOCK, request)
     if not aftermath.known:
         warn("Carnet knows nothing by that name. The block holds all the same; check the spelling.")
     if as_json:
@@ -80,7 +81,7 @@ def unblock(
     operator = Operator(url)
     token_hash = UnverifiedToken.parse(read_token(token_file)).hash if token_file else token_hash
     covered = _chosen(operator, workload, identity, source, kid, allocation, token_hash)
-    if operator.send("unblock", UnblockRequest(covered), UnblockReply).was_blocked:
+    if operator.call(routes.UNBLOCK, UnblockRequest(covered)).was_blocked:
         say(f"Unblocked {_describe(covered)}.")
     else:
         say(f"There was no block on {_describe(covered)}; `carnet blocks` lists those in force.")
@@ -89,7 +90,7 @@ def unblock(
 @app.command(epilog="Example: carnet blocks --json")
 def blocks(url: Url, as_json: Json = False) -> None:
     """List the blocks in force."""
-    found = Operator(url).get("blocks", BlockList).blocks
+    found = Operator(url).call(routes.LIST_BLOCKS).blocks
     if as_json:
         print_json(found)
         return
@@ -127,7 +128,7 @@ def _chosen(
 def _in_full(operator: Operator, identity: str) -> str:
     if "/" in identity:
         return identity
-    workloads = operator.rulebook().policy.workloads
+    workloads = operator.policy_index().policy.workloads
     found = [f"{name}/{identity}" for name, workload in workloads.items() if identity in workload.identities]
     if len(found) != 1:
         choices = f"one of {', '.join(found[:10])}" if found else "WORKLOAD/IDENTITY"
@@ -140,7 +141,7 @@ def _in_full(operator: Operator, identity: str) -> str:
 def _allocation_of(operator: Operator, token: UnverifiedToken) -> Block | None:
     """Only narrows the advice, so the token need not be verified, nor even be a source's."""
     with suppress(Refusal):
-        name, source = select_source(operator.rulebook().policy, token, None)
+        name, source = select_source(operator.policy_index().policy, token, None)
         return Block("allocation", name, allocation_of(source, attributes_of(source, token.claims)))
     return None
 

@@ -9,8 +9,8 @@ from typing import Annotated, TypeVar, get_args
 
 import typer
 
-from carnet.api.schemas.admin import PolicyReply, SourceList, StackInfo
-from carnet.api.schemas.keys import KeyList
+from carnet.api import routes
+from carnet.api.route import NoBody, Route
 from carnet.authn.jws import UnverifiedToken
 from carnet.common.errors import Code
 from carnet.policy.compiled import unpack
@@ -98,7 +98,7 @@ class _Visit:
         self.operator, self.policy, self.issuer = operator, policy, operator.url
 
     def broker(self) -> Iterator[Finding]:
-        stack = yield from self._ask(Check("operator", self.operator.url), "stack", StackInfo)
+        stack = yield from self._ask(Check("operator", self.operator.url), routes.DESCRIBE_STACK)
         ahead = time.time() - stack.now if stack else None
         self.issuer = stack.issuer if stack else self.issuer
         public = PublicSide(self.issuer)
@@ -108,19 +108,19 @@ class _Visit:
             for name in ("keys", "sources"):
                 yield Check(name, "all").unchecked("only an operator may read them", "see `operator` above")
             return
-        if ring := (yield from self._ask(Check("keys", "all"), "keys", KeyList)):
+        if ring := (yield from self._ask(Check("keys", "all"), routes.LIST_KEYS)):
             kms = self.operator.session.client("kms", region_name=stack.region, config=PATIENCE)
             yield from check_keys(ring, stack, public, kms)
         yield from self._sources(stack.now)
 
     def _sources(self, now: int) -> Iterator[Finding]:
-        stored = yield from self._ask(Check("policy", "in force"), "policy", PolicyReply)
+        stored = yield from self._ask(Check("policy", "in force"), routes.GET_POLICY)
         if not stored:
             yield Check("sources", "all").unchecked("the policy could not be read", "see `policy` above")
             return
         in_force = unpack(stored.policy).policy
         self.policy = self.policy or in_force
-        listing = yield from self._ask(Check("sources", "all"), "sources", SourceList)
+        listing = yield from self._ask(Check("sources", "all"), routes.LIST_SOURCES)
         views = [view for view in listing.sources if view.name in in_force.sources] if listing else []
         applied_at = max((applied.at for applied in stored.history), default=now)
         with ThreadPoolExecutor(16) as pool:
@@ -129,9 +129,9 @@ class _Visit:
             ):
                 yield from found
 
-    def _ask(self, check: Check, path: str, reply: type[T]) -> Generator[Finding, None, T | None]:
+    def _ask(self, check: Check, route: Route[NoBody, T]) -> Generator[Finding, None, T | None]:
         try:
-            return self.operator.get(path, reply)
+            return self.operator.call(route)
         except CommandError as error:
             code = error.code if isinstance(error, BrokerError) else None
             if code == Code.NO_POLICY:

@@ -74,11 +74,11 @@ def explain(
             return None if skip_signature else given_keys or _keys(source)
 
         if policy:
-            book = load_policy(policy, run_tests=False).rulebook
+            index = load_policy(policy, run_tests=False).policy_index
         else:
-            book = _operator(url, "give --policy FILE, or use the policy in force").rulebook()
+            index = _operator(url, "give --policy FILE, or use the policy in force").policy_index()
         asked, issuer = OutputFormat[form.name] if form else OutputFormat.ANY, url and url.strip().rstrip("/")
-        found = [explain_token(book, read_token(token_file), identity, asked, keys_of, issuer, time.time())]
+        found = [explain_token(index, read_token(token_file), identity, asked, keys_of, issuer, time.time())]
     else:
         raise Misuse(
             "give REQUEST_ID alone, or --token-file and --identity (and --jwks or --skip-signature, not both)"
@@ -115,9 +115,9 @@ def _of_request(operator: Operator, request_id: str, since: str) -> list[Explana
     """One for each item of a batch."""
 
     @cache
-    def rulebook(version: str) -> PolicyIndex | None:
+    def policy_index(version: str) -> PolicyIndex | None:
         try:
-            return operator.rulebook(version)
+            return operator.policy_index(version)
         except BrokerError:
             return None  # the record has the nearest of the rules that the request had time for
 
@@ -132,7 +132,7 @@ def _of_request(operator: Operator, request_id: str, since: str) -> list[Explana
         )
     return [
         explain_record(
-            one, rulebook(one.policy_version) if one.policy_version and one.code in NO_RULE else None
+            one, policy_index(one.policy_version) if one.policy_version and one.code in NO_RULE else None
         )
         for one in sorted(records, key=lambda one: one.index or 0)
     ]

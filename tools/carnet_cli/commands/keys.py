@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from carnet.api import routes
 from carnet.api.schemas.keys import KeyList, KeyView, RevokeRequest, RotateRequest
 from carnet.common.durations import format_duration
 from carnet.common.limits import DAY
@@ -25,7 +26,7 @@ def list_keys(url: Url, as_json: Json = False) -> None:
 
     Example: carnet keys list
     """
-    _show(Operator(url).get("keys", KeyList), as_json)
+    _show(Operator(url).call(routes.LIST_KEYS), as_json)
 
 
 @group.command()
@@ -46,7 +47,7 @@ def rotate(
     risk = " Verifiers that have not yet fetched the next one will refuse it." if emergency else ""
     confirm(f"Rotate the {kind} key?{risk}", yes=yes)
     with progress("Rotating"):
-        listed = Operator(url).send("keys/rotate", RotateRequest(kind=kind, emergency=emergency), KeyList)
+        listed = Operator(url).call(routes.ROTATE_KEY, RotateRequest(kind=kind, emergency=emergency))
     _show(listed, as_json, f"Rotated the {kind} key.")
 
 
@@ -64,7 +65,7 @@ def revoke(
     kid = kid.strip()
     confirm(f"Revoke key {kid}? Everything that it signed stops verifying.", yes=yes)
     with progress("Revoking"):
-        listed = Operator(url).send("keys/revoke", RevokeRequest(kid), KeyList)
+        listed = Operator(url).call(routes.REVOKE_KEY, RevokeRequest(kid))
     _show(
         listed,
         as_json,

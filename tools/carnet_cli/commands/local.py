@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from carnet.api.schemas.admin import ApplyReply, ApplyRequest
+from carnet.api import routes
+from carnet.api.schemas.admin import ApplyRequest
 from carnet.policy.compiled import pack
 from carnet.policy.model import CompiledPolicy
 from carnet_agent import files
@@ -131,7 +132,7 @@ def _running(policy: CompiledPolicy | None, port: int) -> Iterator[tuple["LocalS
                 raise CommandError(f"cannot listen on port {port}: {error.strerror}") from None
             operator = _operator_of(stack)
             if policy:
-                operator.send("policy", ApplyRequest(policy=pack(policy)[1]), ApplyReply, method="PUT")
+                operator.call(routes.APPLY_POLICY, ApplyRequest(policy=pack(policy)[1]))
         yield stack, operator
 
 

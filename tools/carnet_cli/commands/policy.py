@@ -8,7 +8,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from carnet.api.schemas.admin import ApplyReply, ApplyRequest, PolicyReply, RollbackRequest
+from carnet.api import routes
+from carnet.api.schemas.admin import ApplyRequest, RollbackRequest
 from carnet.common.errors import Code
 from carnet.common.limits import MAX_POLICY_UPLOAD, MIB
 from carnet.policy.checks.policy_tests import run_policy_tests
@@ -136,10 +137,10 @@ def who(
     if file and policy_file:
         raise Misuse("give the policy once, and what to look for with --role or --identity")
     if path := file or policy_file:
-        book = _load(path, run_tests=False).rulebook
+        index = _load(path, run_tests=False).policy_index
     else:
-        book = _operator(url, "a policy file").rulebook()
-    found = list(who_can(book, role=role, identity=identity))
+        index = _operator(url, "a policy file").policy_index()
+    found = list(who_can(index, role=role, identity=identity))
     if as_json:
         print_json(found)
     else:
@@ -159,9 +160,9 @@ def diff(
 
     Example: carnet policy diff policy.yaml
     """
-    new = _load(file).rulebook
+    new = _load(file).policy_index
     if against:
-        old: PolicyIndex | None = _load(against, quiet=True, run_tests=False).rulebook
+        old: PolicyIndex | None = _load(against, quiet=True, run_tests=False).policy_index
     else:
         old = _in_force(_operator(url, "--against FILE"))
     difference = compare(old, new)
@@ -191,7 +192,7 @@ def apply(
     loaded = _load(file, operator.url)
     _, packed = pack(loaded.compiled)
     if _will_ask(yes):
-        if_version = _confirmed(compare(_in_force(operator), loaded.rulebook), if_version)
+        if_version = _confirmed(compare(_in_force(operator), loaded.policy_index), if_version)
     request = ApplyRequest(
         policy=packed, if_version=if_version, force=force, change_trust_domain=change_trust_domain
     )
@@ -200,7 +201,7 @@ def apply(
             f"{file} takes more than the limit of {MAX_POLICY_UPLOAD // MIB} MiB as it is sent"
         )
     with progress("Applying"):
-        reply = operator.send("policy", request, ApplyReply, method="PUT")
+        reply = operator.call(routes.APPLY_POLICY, request)
     print_applied(reply, as_json)
 
 
@@ -220,13 +221,13 @@ def rollback(
     """
     operator = Operator(url)
     if _will_ask(yes):
-        history = operator.get("policy", PolicyReply).history
+        history = operator.call(routes.GET_POLICY).history
         if to := to or next((applied.version for applied in history[1:]), None):
-            if_version = _confirmed(compare(operator.rulebook(), operator.rulebook(to)), if_version)
+            if_version = _confirmed(compare(operator.policy_index(), operator.policy_index(to)), if_version)
     request = RollbackRequest(
         to=to, if_version=if_version, force=force, change_trust_domain=change_trust_domain
     )
-    print_applied(operator.send("policy/rollback", request, ApplyReply), as_json)
+    print_applied(operator.call(routes.ROLL_BACK_POLICY, request), as_json)
 
 
 @group.command()
@@ -235,7 +236,7 @@ def history(url: Url, as_json: Json = False) -> None:
 
     Example: carnet policy history
     """
-    applied = Operator(url).get("policy", PolicyReply).history
+    applied = Operator(url).call(routes.GET_POLICY).history
     if as_json:
         print_json(applied)
     else:
@@ -264,7 +265,7 @@ def _operator(url: str | None, alternative: str) -> Operator:
 
 def _in_force(operator: Operator) -> PolicyIndex | None:
     try:
-        return operator.rulebook()
+        return operator.policy_index()
     except BrokerError as error:
         if error.code != Code.NO_POLICY:
             raise

@@ -65,19 +65,21 @@ def snippet(
     url = broker_url("--url", url)
     loaded = load_policy(policy).policy
     try:
-        need = find_context(loaded, identity, None if platform is Platform.HOST else platform, source)
+        context = find_context(loaded, identity, None if platform is Platform.HOST else platform, source)
         write = WRITERS[platform]
-        if isinstance(need.source, SchedulerSource):
+        if isinstance(context.source, SchedulerSource):
             write, attestor = agent_config, _attestor(loaded, attestor)
             if command:
                 raise Misuse(
-                    f"the agent serves whatever is placed on a host of {need.source_name}: give no command"
+                    f"the agent serves whatever is placed on a host of {context.source_name}: give no command"
                 )
-        text = write(need, Task(plain_url(url), command or ["./app"], image, driver, token_file, attestor))
+        text = write(context, Task(plain_url(url), command or ["./app"], image, driver, token_file, attestor))
     except Refusal as refusal:
         raise Misuse(refusal.message) from None
     if as_json:
-        print_json({"platform": platform, "identity": need.name, "source": need.source_name, "text": text})
+        print_json(
+            {"platform": platform, "identity": context.name, "source": context.source_name, "text": text}
+        )
     else:
         sys.stdout.write(text)
 

@@ -4,7 +4,7 @@ import time
 
 import typer
 
-from carnet.api.schemas.admin import SourceList
+from carnet.api import routes
 from carnet.common.durations import format_duration
 from carnet_cli.operator import Operator
 from carnet_cli.options import Json, Url
@@ -18,7 +18,7 @@ app.add_typer(group, name="sources", help="See each source's keys and bridge.")
 @group.command("list", epilog="Example: carnet sources list --json")
 def list_sources(url: Url, as_json: Json = False) -> None:
     """List the sources, with the age of their keys and when each bridge was last heard from."""
-    sources = Operator(url).get("sources", SourceList).sources
+    sources = Operator(url).call(routes.LIST_SOURCES).sources
     if as_json:
         print_json(sources)
         return

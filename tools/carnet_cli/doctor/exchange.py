@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from carnet.api import routes
 from carnet.api.schemas.public import BatchItem, BatchReply, BatchRequest
 from carnet.common.errors import Code, Failure
 from carnet.policy.model import AwsIdentity, AzureIdentity, GcpIdentity, Identity, Policy
-from carnet_agent.client import Broker
+from carnet_agent.client import Broker, bearer
 from carnet_authoring.trust.advice import advice_for
 from carnet_cli.doctor.findings import Check, Finding
 
@@ -46,10 +47,7 @@ def check_exchange(url: str, token: str, identity: str) -> Finding:
 
 
 def _ask(url: str, token: str, item: BatchItem) -> BatchReply:
-    body = BatchRequest([item])
-    return Broker(url).call(
-        "POST", "/v1/identities", BatchReply, authorize=lambda _: f"Bearer {token}", body=body
-    )
+    return Broker(url).call(routes.ISSUE_BATCH, BatchRequest([item]), authorize=bearer(token))
 
 
 def _holder_of_trust(identity: Identity) -> Check | None:

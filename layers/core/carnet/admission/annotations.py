@@ -52,8 +52,8 @@ def asks_anything(annotations: dict[str, str]) -> bool:
 
 
 def read_annotations(annotations: dict[str, str], containers: list[str]) -> PodAnnotations:
-    wishes = PodAnnotations(aws_by_sidecar=annotations.get(SIDECAR) == "true")
-    wishes.aws_format = annotations.get(AWS_FORMAT, wishes.aws_format)
+    requested = PodAnnotations(aws_by_sidecar=annotations.get(SIDECAR) == "true")
+    requested.aws_format = annotations.get(AWS_FORMAT, requested.aws_format)
     for key, value in sorted(annotations.items()):
         kind, dot, container = key.removeprefix(PREFIX).partition(".")
         if not key.startswith(PREFIX):
@@ -62,16 +62,16 @@ def read_annotations(annotations: dict[str, str], containers: list[str]) -> PodA
             if value not in _CHOICES[key]:
                 raise _malformed(key, f"takes {' or '.join(map(repr, _CHOICES[key]))}, not {quoted(value)}")
         elif key == SKIP:  # not checked against the pod: a mesh may add its container after us
-            wishes.skipped = {name.strip() for name in value.split(",")}
+            requested.skipped = {name.strip() for name in value.split(",")}
         elif kind not in KINDS:
             raise _malformed(key, f"is not one of Carnet's: {suggestion(key, _KNOWN)}")
         elif dot and (not container or container not in containers):
             raise _malformed(key, f"names no container of this pod: {suggestion(container, containers)}")
         else:
-            wishes.lists[kind, container] = _identities(key, value, wishes.required)
-        if sum(map(len, wishes.lists.values())) > MAX_BATCH:
+            requested.lists[kind, container] = _identities(key, value, requested.required)
+        if sum(map(len, requested.lists.values())) > MAX_BATCH:
             raise _malformed(key, f"takes the pod past {MAX_BATCH} identities, which is the limit")
-    return wishes
+    return requested
 
 
 def _identities(key: str, value: str, required: set[str]) -> list[str]:

@@ -29,36 +29,38 @@ def equip(pod: Pod, cluster: ClusterSettings) -> Changes:
     names = [container.name for container in chain(*groups.values())]
     if sum(name not in (FIRST_FETCH, RENEWER) for name in names) > MAX_CONTAINERS:
         raise Denial(f"a pod with carnet/ annotations may have {MAX_CONTAINERS} containers")
-    wishes = read_annotations(pod.metadata.annotations or {}, names)
-    if not wishes.lists:
+    requested = read_annotations(pod.metadata.annotations or {}, names)
+    if not requested.lists:
         return changes
 
-    volumes = _add_volumes(pod, wishes, cluster, changes)
+    volumes = _add_volumes(pod, requested, cluster, changes)
     for group, containers in groups.items():
         for position, container in enumerate(containers):
             if container.name not in (FIRST_FETCH, RENEWER):
-                settings = list(settings_for(container.name, wishes, cluster.broker))
+                settings = list(settings_for(container.name, requested, cluster.broker))
                 _equip_container(f"/spec/{group}/{position}", container, settings, volumes, changes)
 
     # Last, since it moves the positions used above. They go first, so that init containers find their files.
     if OUTPUT_FOLDER in volumes:
-        agents = [one for one in agent_containers(spec, wishes, cluster, volumes) if one["name"] not in names]
+        agents = [
+            one for one in agent_containers(spec, requested, cluster, volumes) if one["name"] not in names
+        ]
         changes.extend("/spec/initContainers", spec.init_containers, agents, first=True)
     return changes
 
 
 def _add_volumes(
-    pod: Pod, wishes: PodAnnotations, cluster: ClusterSettings, changes: Changes
+    pod: Pod, requested: PodAnnotations, cluster: ClusterSettings, changes: Changes
 ) -> dict[str, str]:
     """The name of the volume for each folder."""
     token = {"audience": cluster.audience, "expirationSeconds": TOKEN_LIFE, "path": "token"}
     sources: list[dict[str, Any]] = [{"serviceAccountToken": token}]
-    if files := _add_google_files(pod, wishes, cluster.broker, changes):
+    if files := _add_google_files(pod, requested, cluster.broker, changes):
         sources.append({"downwardAPI": {"items": files}})
     wanted: dict[str, tuple[str, dict[str, Any]]] = {
         TOKEN_FOLDER: ("carnet-token", {"projected": {"sources": sources}})
     }
-    if agent_outputs(wishes):
+    if agent_outputs(requested):
         wanted[OUTPUT_FOLDER] = ("carnet-files", {"emptyDir": {"medium": "Memory"}})
 
     existing = {str(volume.get("name")): volume for volume in pod.spec.volumes or []}
@@ -74,11 +76,11 @@ def _add_volumes(
 
 
 def _add_google_files(
-    pod: Pod, wishes: PodAnnotations, broker: str, changes: Changes
+    pod: Pod, requested: PodAnnotations, broker: str, changes: Changes
 ) -> list[dict[str, Any]]:
     """Google's SDKs want a file. The kubelet makes one from an annotation, with no container of ours."""
     items = []
-    for number, identity in enumerate(wishes.all_of("gcp")):
+    for number, identity in enumerate(requested.all_of("gcp")):
         key, content = f"generated.carnet/gcp-{number}", google_file(broker, identity)
         if (pod.metadata.annotations or {}).get(key) != content:
             changes.add(f"/metadata/annotations/{key.replace('/', '~1')}", content)

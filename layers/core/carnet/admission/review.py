@@ -21,13 +21,10 @@ from carnet.admission.objects import (
 from carnet.admission.pods import equip
 from carnet.admission.settings import ClusterSettings
 from carnet.common.errors import Code
-from carnet.common.limits import MIB
 from carnet.common.schema import decode_json
 
 T = TypeVar("T")
 
-# etcd stores objects of up to 1.5 MiB, an update's review holds two, and Lambda takes 6 MB.
-MAX_REVIEW = 4 * MIB
 MAX_WARNINGS = 16  # Kubernetes passes on 4,096 characters of them
 
 # A Job's template cannot change once it is made.

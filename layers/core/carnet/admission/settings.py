@@ -55,17 +55,17 @@ def google_file(broker: str, identity: str) -> str:
     return json.dumps(external_account(identity, f"{broker}/v1/token", TOKEN_FILE))
 
 
-def settings_for(container: str, wishes: PodAnnotations, broker: str) -> Iterator[Setting]:
-    if aws := wishes.of("aws", container):
-        yield _aws_profile(aws[0]) if wishes.as_profiles(aws) else _aws_route(aws[0], broker)
-    if gcp := wishes.of("gcp", container):
+def settings_for(container: str, requested: PodAnnotations, broker: str) -> Iterator[Setting]:
+    if aws := requested.of("aws", container):
+        yield _aws_profile(aws[0]) if requested.as_profiles(aws) else _aws_route(aws[0], broker)
+    if gcp := requested.of("gcp", container):
         path = f"{TOKEN_FOLDER}/{google_path(gcp[0])}"
         yield Setting(
             TOKEN_FOLDER,
             {"GOOGLE_APPLICATION_CREDENTIALS": path},
             defaults={"CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE": path},
         )
-    if azure := wishes.of("azure", container):
+    if azure := requested.of("azure", container):
         yield Setting(
             OUTPUT_FOLDER,
             {"AZURE_FEDERATED_TOKEN_FILE": output_path("azure", azure[0])},
@@ -73,7 +73,7 @@ def settings_for(container: str, wishes: PodAnnotations, broker: str) -> Iterato
             beaten_by=("AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PATH"),
             needs=("AZURE_CLIENT_ID", "AZURE_TENANT_ID"),
         )
-    if wishes.of("files", container):
+    if requested.of("files", container):
         yield Setting(OUTPUT_FOLDER)
 
 

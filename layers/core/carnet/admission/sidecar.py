@@ -18,20 +18,20 @@ from carnet.admission.settings import (
 FIRST_FETCH, RENEWER = "carnet-init", "carnet-agent"
 
 
-def agent_outputs(wishes: PodAnnotations) -> list[dict[str, Any]]:
+def agent_outputs(requested: PodAnnotations) -> list[dict[str, Any]]:
     profiles = [
-        {"identity": name, "aws_profile": file_name(name), "format": wishes.aws_format}
-        for name in wishes.profiles
+        {"identity": name, "aws_profile": file_name(name), "format": requested.aws_format}
+        for name in requested.profiles
     ]
     return profiles + [
         {"identity": name, "file": output_path(kind, name), "format": form}
         for kind, form in (("azure", "jwt"), ("files", "auto"))
-        for name in wishes.all_of(kind)
+        for name in requested.all_of(kind)
     ]
 
 
 def agent_containers(
-    spec: PodSpec, wishes: PodAnnotations, cluster: ClusterSettings, volumes: dict[str, str]
+    spec: PodSpec, requested: PodAnnotations, cluster: ClusterSettings, volumes: dict[str, str]
 ) -> list[dict[str, Any]]:
     """`volumes` names the volume of each folder."""
     if not cluster.agent_image:
@@ -45,7 +45,7 @@ def agent_containers(
             "name": name,
             "image": cluster.agent_image,
             "args": ["agent", *flags],
-            "env": [{"name": "CARNET_AGENT_CONFIG", "value": _config(wishes, required, cluster.broker)}],
+            "env": [{"name": "CARNET_AGENT_CONFIG", "value": _config(requested, required, cluster.broker)}],
             "volumeMounts": [
                 {"name": volume, "mountPath": folder, "readOnly": folder != OUTPUT_FOLDER}
                 for folder, volume in volumes.items()
@@ -61,13 +61,15 @@ def agent_containers(
 
     # The renewer requires nothing: if it restarts after one identity was withdrawn, the others must go on.
     return [
-        container(FIRST_FETCH, wishes.required, "--once"),
+        container(FIRST_FETCH, requested.required, "--once"),
         container(RENEWER, set()) | {"restartPolicy": "Always"},
     ]
 
 
-def _config(wishes: PodAnnotations, required: set[str], broker: str) -> str:
-    outputs = [output | {"optional": output["identity"] not in required} for output in agent_outputs(wishes)]
+def _config(requested: PodAnnotations, required: set[str], broker: str) -> str:
+    outputs = [
+        output | {"optional": output["identity"] not in required} for output in agent_outputs(requested)
+    ]
     config = {
         "url": broker,
         "auth": {"type": "file", "path": TOKEN_FILE},

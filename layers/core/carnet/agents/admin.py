@@ -21,7 +21,7 @@ from carnet.storage.table import put, until_committed
 
 
 def make_join_token(call: OperatorCall, request: JoinTokenRequest) -> JoinTokenReply:
-    policy, attestor = call.rulebook().policy, request.attestor
+    policy, attestor = call.policy_index().policy, request.attestor
     if not isinstance(policy.attestors.get(attestor), JoinTokenAttestor):
         raise Refusal(Code.UNKNOWN_ATTESTOR, f"the policy has no join_token attestor {quoted(attestor)}")
     if not 0 < request.ttl <= MAX_JOIN_TOKEN_LIFE:
@@ -41,14 +41,14 @@ def make_join_token(call: OperatorCall, request: JoinTokenRequest) -> JoinTokenR
 
 
 def list_agents(call: OperatorCall, cursor: str | None) -> AgentPage:
-    policy = call.rulebook().policy
+    policy = call.policy_index().policy
     agents, last = call.table.page(Agent, layout.AGENTS, call.now, after=cursor)
     return AgentPage([_view(policy, agent) for agent in agents], last)
 
 
 def remove(call: OperatorCall, agent_id: str, status: Literal["banned", "evicted"]) -> AgentRemoved:
     """The record stays, since bans, spent evidence and placements hang on it."""
-    policy, now = call.rulebook().policy, call.now
+    policy, now = call.policy_index().policy, call.now
 
     def attempt() -> AgentRemoved | None:
         agent = agents_by_id(call.table, [agent_id], now)[agent_id]

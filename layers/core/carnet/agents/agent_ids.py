@@ -45,20 +45,20 @@ def choose_id(policy: Policy, attestor: str, wanted: str, known: Agent | None) -
     return wanted
 
 
-def refuse_if_reserved(book: PolicyIndex, attestor: str, agent_id: str) -> None:
+def refuse_if_reserved(index: PolicyIndex, attestor: str, agent_id: str) -> None:
     """Holds in every mode."""
     parts = names.split_spiffe_id(agent_id)
     if parts is None or not parts[1] or len(agent_id) > MAX_AGENT_ID:
         raise _refused(agent_id, f"is not a SPIFFE ID with a path, of up to {MAX_AGENT_ID} bytes")
-    if agent_id.startswith(namespace(book.policy, attestor)):
+    if agent_id.startswith(namespace(index.policy, attestor)):
         return
     path = parts[1].removeprefix("/")
     root, second, third, *_ = [*path.split("/"), "", ""]
-    if root == names.RESERVED_ROOT and (second != "agent" or third in book.policy.attestors):
+    if root == names.RESERVED_ROOT and (second != "agent" or third in index.policy.attestors):
         raise _refused(agent_id, "lies in a part of /spire that is not this attestor's")
     workload, _, identity = path.rpartition("/")
-    owner = book.written_as(workload)
-    if book.written_as(path) or (owner and identity in book.policy.workloads[owner].identities):
+    owner = index.written_as(workload)
+    if index.written_as(path) or (owner and identity in index.policy.workloads[owner].identities):
         raise _refused(agent_id, "could be a workload's")
 
 

@@ -30,28 +30,28 @@ class _Shown:
 
 
 def attest(
-    door: Authenticator, request: AttestRequest, proof: Proof, line: AuditRecord, now: float
+    authenticator: Authenticator, request: AttestRequest, proof: Proof, line: AuditRecord, now: float
 ) -> AttestReply:
     def attempt() -> AttestReply | None:
-        shown, view, snapshot = door.head.authenticate(
-            lambda view: _examine(door, view, request, line, now), now
+        shown, view, snapshot = authenticator.head.authenticate(
+            lambda view: _examine(authenticator, view, request, line, now), now
         )
         known = snapshot[layout.agent(shown.handle)]
-        line.policy_version, line.agent_id = view.book.version, known.agent_id if known else None
+        line.policy_version, line.agent_id = view.index.version, known.agent_id if known else None
         agent = _admit(view, snapshot, request.attestor, shown, proof, now)
         record = put(layout.agent(agent.handle), agent, replacing=known, now=now)
-        if not door.head.table.commit(record, *_claim_id(door, agent, known, now)):
+        if not authenticator.head.table.commit(record, *_claim_id(authenticator, agent, known, now)):
             return None
-        line.agent_id, line.warning = agent.agent_id, id_warning(view.book.policy, agent)
+        line.agent_id, line.warning = agent.agent_id, id_warning(view.index.policy, agent)
         return AttestReply(agent.agent_id, agent.handle, line.warning)
 
     return until_committed(attempt)
 
 
 def _examine(
-    door: Authenticator, view: HeadState, request: AttestRequest, line: AuditRecord, now: float
+    authenticator: Authenticator, view: HeadState, request: AttestRequest, line: AuditRecord, now: float
 ) -> tuple[_Shown, list[ItemKey[Record]]]:
-    policy, name = view.book.policy, request.attestor
+    policy, name = view.index.policy, request.attestor
     if name not in policy.attestors:
         raise Refusal(Code.UNKNOWN_ATTESTOR, "the policy has no attestor of that name")
     line.target = {"attestor": name}
@@ -59,7 +59,7 @@ def _examine(
     if not isinstance(attestor, JwtAttestor):
         handle = handle_of(name, request.evidence.strip())
         return _Shown(handle), [layout.agent(handle), layout.join_token(handle)]
-    claimed, host = door.verify_token(view, request.evidence, line, now, attestor)
+    claimed, host = authenticator.verify_token(view, request.evidence, line, now, attestor)
     evidence = admit_token(policy, attestor, claimed.source, host)
     handle = handle_of(name, host.source, host.allocation)
     wanted_id = agent_ids.id_from_token(policy, name, attestor, host, handle)
@@ -70,7 +70,7 @@ def _examine(
 def _admit(
     view: HeadState, snapshot: Snapshot, attestor: str, shown: _Shown, proof: Proof, now: float
 ) -> Agent:
-    policy, known, evidence = view.book.policy, snapshot[layout.agent(shown.handle)], shown.evidence
+    policy, known, evidence = view.index.policy, snapshot[layout.agent(shown.handle)], shown.evidence
     check_first_use(known, proof, single_use=shown.single_use, spent_by_eviction=evidence is None)
     suffix = None
     if evidence:
@@ -86,7 +86,7 @@ def _admit(
         suffix = grounds.suffix
     wanted_id = shown.wanted_id or f"{agent_ids.namespace(policy, attestor)}{suffix}"
     agent_id = agent_ids.choose_id(policy, attestor, wanted_id, known)
-    agent_ids.refuse_if_reserved(view.book, attestor, agent_id)
+    agent_ids.refuse_if_reserved(view.index, attestor, agent_id)
     return Agent(
         handle=shown.handle,
         agent_id=agent_id,
@@ -99,9 +99,9 @@ def _admit(
     )
 
 
-def _claim_id(door: Authenticator, agent: Agent, known: Agent | None, now: float) -> list[Write]:
+def _claim_id(authenticator: Authenticator, agent: Agent, known: Agent | None, now: float) -> list[Write]:
     new_key, old_key = layout.agent_id(agent.agent_id), layout.agent_id((known or agent).agent_id)
-    claims = door.head.table.read([new_key, old_key], now)
+    claims = authenticator.head.table.read([new_key, old_key], now)
     holder, old = claims[new_key], claims[old_key]
     if holder and holder.handle != agent.handle and not holder.released:
         raise Refusal(Code.AGENT_ID_REFUSED, f"another agent holds the ID {quoted(agent.agent_id)}")

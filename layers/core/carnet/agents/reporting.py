@@ -27,20 +27,20 @@ HEARTBEAT_INTERVAL = 20
 
 
 def placed_allocations(
-    door: Authenticator, proof: Proof, cursor: str | None, line: AuditRecord, now: float
+    authenticator: Authenticator, proof: Proof, cursor: str | None, line: AuditRecord, now: float
 ) -> AllocationPage:
-    agent, view, _ = door.admit_agent(proof, [], line, now)
-    records, last = door.head.table.running("placed_on", agent.handle, now, key_at(cursor))
-    book, views = view.book, []
+    agent, view, _ = authenticator.admit_agent(proof, [], line, now)
+    records, last = authenticator.head.table.running("placed_on", agent.handle, now, key_at(cursor))
+    index, views = view.index, []
     for record in records:
         with suppress(Refusal):  # its source has left the policy
-            caller = caller_for(book.policy, agent, record)
+            caller = caller_for(index.policy, agent, record)
             identities = []
-            for entry in book.matching(caller):
+            for entry in index.matching(caller):
                 with suppress(Refusal):  # it has no legal name as this workload
                     workload = render_workload(entry.workload, caller.values)
                     identities += [
-                        f"{workload}/{name}" for name in book.policy.workloads[entry.workload].identities
+                        f"{workload}/{name}" for name in index.policy.workloads[entry.workload].identities
                     ]
             views.append(replace(view_of(record, agent), identities=identities))
     return AllocationPage(views, cursor_at(last))
@@ -49,9 +49,17 @@ def placed_allocations(
 class ReporterCall:
     """One call by a source's reporter."""
 
-    def __init__(self, door: Authenticator, proof: Proof, source: str, line: AuditRecord, now: float) -> None:
-        self._door, self._proof, self._source, self._line, self._now = door, proof, source, line, now
-        self._table = door.head.table
+    def __init__(
+        self, authenticator: Authenticator, proof: Proof, source: str, line: AuditRecord, now: float
+    ) -> None:
+        self._authenticator, self._proof, self._source, self._line, self._now = (
+            authenticator,
+            proof,
+            source,
+            line,
+            now,
+        )
+        self._table = authenticator.head.table
 
     def running(self, cursor: str | None) -> AllocationPage:
         """Leaves out what cannot be stopped, since a reporter lists in order to stop."""
@@ -59,7 +67,7 @@ class ReporterCall:
         records, last = self._table.running(
             "running_in", self._source, self._now, key_at(cursor, self._source)
         )
-        source = view.book.policy.sources[self._source]
+        source = view.index.policy.sources[self._source]
         stoppable = [record for record in records if names_one_run(source, record.id)]
         return AllocationPage(views_of(self._table, stoppable, self._now), cursor_at(last))
 
@@ -68,7 +76,7 @@ class ReporterCall:
         agent, view, snapshot = self._admit()
         if len(report.allocations) > MAX_REPORT:
             raise Refusal(Code.TOO_LARGE, f"a report may hold {MAX_REPORT} allocations")
-        policy, source, now = view.book.policy, self._source, self._now
+        policy, source, now = view.index.policy, self._source, self._now
         placed_on = {one.agent for one in report.allocations if one.agent and one.status == "running"}
         agents = agents_for_placing(self._table, policy, placed_on, now)
         news = [
@@ -96,7 +104,7 @@ class ReporterCall:
 
         def attempt() -> KeysReply | None:
             agent, view, snapshot = self._admit(key)
-            source = view.book.policy.sources[self._source]
+            source = view.index.policy.sources[self._source]
             if not isinstance(source, TokenSource) or not isinstance(source.keys, PushedKeys):
                 raise Refusal(
                     Code.INVALID_REQUEST, f"the source {self._source} does not have `keys: {{type: pushed}}`"
@@ -131,8 +139,8 @@ class ReporterCall:
 
     def _admit(self, *keys: ItemKey[Record]) -> tuple[Agent, HeadState, Snapshot]:
         wanted = [layout.heartbeat(self._source), *keys]
-        agent, view, snapshot = self._door.admit_agent(self._proof, wanted, self._line, self._now)
-        check_reporter(view.book.policy, agent, self._source)
+        agent, view, snapshot = self._authenticator.admit_agent(self._proof, wanted, self._line, self._now)
+        check_reporter(view.index.policy, agent, self._source)
         self._line.source = self._source
         return agent, view, snapshot
 

@@ -43,7 +43,7 @@ def check_first_use(known: Agent | None, proof: Proof, *, single_use: bool, spen
 
 
 def check_agent(
-    book: PolicyIndex, blocks: frozenset[Block], agent: Agent | None, proof: Proof, now: float
+    index: PolicyIndex, blocks: frozenset[Block], agent: Agent | None, proof: Proof, now: float
 ) -> Agent:
     """Each call is judged by today's policy and blocks, not by those of the day it attested."""
     if agent is None:
@@ -56,10 +56,10 @@ def check_agent(
         raise _must_reattest("an operator has evicted this agent")
     if evidence := agent.evidence:
         refuse_if_blocked(blocks, blocks_on_caller(evidence.source, evidence.allocation, evidence.via))
-    _check_evidence(book.policy, agent, now)
-    if not may_keep_id(book.policy, agent):
+    _check_evidence(index.policy, agent, now)
+    if not may_keep_id(index.policy, agent):
         raise _must_reattest("this agent's ID is no longer allowed")
-    refuse_if_reserved(book, agent.attestor, agent.agent_id)
+    refuse_if_reserved(index, agent.attestor, agent.agent_id)
     return agent
 
 

@@ -16,7 +16,7 @@ from carnet.storage.table import Snapshot
 
 
 def register(call: OperatorCall, request: RegisterRequest) -> AllocationView:
-    policy, now = call.rulebook().policy, call.now
+    policy, now = call.policy_index().policy, call.now
     rules.named_source(policy, request.source)
     agent = agents_for_placing(call.table, policy, [request.agent], now)[request.agent]
     if agent.status == "banned":
@@ -41,7 +41,7 @@ def list_allocations(
     call: OperatorCall, source: str | None, status: str | None, cursor: str | None
 ) -> AllocationPage:
     """A page holds one source's, so it can be short or empty with more to come."""
-    policy = call.rulebook().policy
+    policy = call.policy_index().policy
     if status not in (None, "running", "stopped"):
         raise Refusal(Code.INVALID_REQUEST, "`status` must be running or stopped")
     if source:
@@ -66,9 +66,9 @@ def list_sources(call: OperatorCall) -> SourceList:
     view, _ = call.head.read([], call.now)
     kinds = layout.fetched_keys, layout.pushed_keys, layout.heartbeat
     snapshot = call.table.read(
-        [key_of(name) for name in view.book.policy.sources for key_of in kinds], call.now
+        [key_of(name) for name in view.index.policy.sources for key_of in kinds], call.now
     )
-    return SourceList([_source_view(view, snapshot, name) for name in view.book.policy.sources])
+    return SourceList([_source_view(view, snapshot, name) for name in view.index.policy.sources])
 
 
 def kids_in_force(call: OperatorCall, source: str) -> list[str]:
@@ -76,7 +76,7 @@ def kids_in_force(call: OperatorCall, source: str) -> list[str]:
 
 
 def _source_view(view: HeadState, snapshot: Snapshot, name: str) -> SourceView:
-    source, beat = view.book.policy.sources[name], snapshot[layout.heartbeat(name)]
+    source, beat = view.index.policy.sources[name], snapshot[layout.heartbeat(name)]
     kids, as_of = (
         _keys_in_force(view, snapshot, name, source) if isinstance(source, TokenSource) else ([], None)
     )

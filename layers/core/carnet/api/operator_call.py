@@ -19,7 +19,7 @@ class OperatorCall:
     def table(self) -> Table:
         return self.head.table
 
-    def rulebook(self) -> PolicyIndex:
-        book = self.head.read([], self.now)[0].book
-        self.line.policy_version = book.version
-        return book
+    def policy_index(self) -> PolicyIndex:
+        index = self.head.read([], self.now)[0].index
+        self.line.policy_version = index.version
+        return index

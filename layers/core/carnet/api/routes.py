@@ -1,59 +1,22 @@
-"""Every route of the HTTP API: who calls it, the schemas that it reads and writes, and how it refuses."""
+"""The route table: every route of the HTTP API, written once.
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+The functions, the HTTP client and the OpenAPI document all read it. A test holds template.yaml to it.
+"""
+
+from typing import Any
 
 from carnet.admission.objects import AdmissionReply, AdmissionReview
-from carnet.api.schemas import admin, keys, public
+from carnet.api.route import NoBody, Route
+from carnet.api.schemas import admin, discovery, keys, public
 from carnet.common.errors import Code
-from carnet.common.schema import Lenient
-from carnet.keys import documents
-
-Credential = Literal["platformToken", "agentProof", "operator"]
+from carnet.common.limits import MAX_ADMISSION_REVIEW, MAX_POLICY_UPLOAD
 
 
-class OpenIdConfiguration(Lenient):
-    """OpenID Connect Discovery 1.0."""
-
-    issuer: str
-    jwks_uri: str
-    token_endpoint: str
-    introspection_endpoint: str
-    grant_types_supported: list[str]
-    response_types_supported: list[str]
-    subject_types_supported: list[str]
-    id_token_signing_alg_values_supported: list[str]
-    claims_supported: list[str]
+def _codes(names: str) -> frozenset[Code]:
+    return frozenset(map(Code, names.split()))
 
 
-class JwkSet(Lenient):
-    """RFC 7517. A reader skips the keys that it cannot use."""
-
-    keys: list[Any]
-
-
-class SpiffeBundle(JwkSet):
-    spiffe_sequence: int
-    spiffe_refresh_hint: int
-
-
-@dataclass(frozen=True)
-class Route:
-    key: str  # as in template.yaml
-    name: str
-    summary: str
-    reply: type  # `str` for PEM text
-    json: type | None = None
-    form: type | None = None
-    query: tuple[str, ...] = ()
-    credentials: tuple[Credential, ...] = ()  # any one of them
-    refusals: set[Code] = field(default_factory=set)
-
-
-def _codes(names: str) -> set[Code]:
-    return set(map(Code, names.split()))
-
-
+# The refusals that several routes share.
 _REQUEST = _codes("invalid_request too_large no_policy")
 _TOKEN = _REQUEST | _codes("""
     token_missing token_malformed unknown_issuer wrong_audience ambiguous_source unknown_key bad_signature
@@ -63,179 +26,361 @@ _ISSUING = _TOKEN | _codes("""
     no_matching_workload identity_not_found ambiguous_identity format_not_allowed allocation_stopped blocked
     cloud_refused
 """)
-_AGENT = _REQUEST | _codes("invalid_proof agent_banned agent_id_refused allocation_stopped blocked")
-_ATTESTED = _AGENT | {Code.AGENT_MUST_REATTEST}
-_REPORTER = _ATTESTED | {Code.NOT_REPORTER}
-_POLICY_CHANGE = "invalid_policy version_conflict needs_confirmation"
+_PROOF = _REQUEST | _codes("invalid_proof agent_banned agent_id_refused allocation_stopped blocked")
+_AGENT = _PROOF | _codes("agent_must_reattest")
+_REPORTER = _AGENT | _codes("not_reporter")
+_OPERATOR = _REQUEST | _codes("not_operator")
+_POLICY_CHANGE = _OPERATOR | _codes("invalid_policy version_conflict needs_confirmation")
 
 
-def _document(document: str, name: str, summary: str, reply: type, refusals: str = "") -> Route:
-    return Route(f"GET {documents.path_of(document)}", name, summary, reply, refusals=_codes(refusals))
+# For verifiers
 
+GET_OPENID_CONFIGURATION = Route(
+    key="GET /.well-known/openid-configuration",
+    name="discover",
+    summary="Find the keys and endpoints",
+    function="discovery",
+    security=(),
+    body=NoBody,
+    reply=discovery.OpenIdConfiguration,
+    refusals=frozenset(),
+)
+GET_JWKS = Route(
+    key="GET /.well-known/jwks.json",
+    name="getKeys",
+    summary="Get the keys that verify Carnet's JWTs",
+    function="discovery",
+    security=(),
+    body=NoBody,
+    reply=discovery.JwkSet,
+    refusals=frozenset(),
+)
+GET_SPIFFE_BUNDLE = Route(
+    key="GET /.well-known/spiffe-bundle",
+    name="getBundle",
+    summary="Get the JWT keys and the X.509 roots",
+    function="discovery",
+    security=(),
+    body=NoBody,
+    reply=discovery.SpiffeBundle,
+    refusals=frozenset(),
+)
+GET_ROOTS = Route(
+    key="GET /.well-known/spiffe-bundle.pem",
+    name="getRoots",
+    summary="Get the X.509 roots as PEM",
+    function="discovery",
+    security=(),
+    body=NoBody,
+    reply=str,
+    refusals=_codes("not_found"),
+)
 
-def _admin(
-    key: str,
-    name: str,
-    summary: str,
-    reply: type,
-    json: type | None = None,
-    refusals: str = "",
-    query: tuple[str, ...] = (),
-) -> Route:
-    return Route(
-        key.replace(" ", " /v1/admin/"),
-        name,
-        summary,
-        reply,
-        json,
-        query=query,
-        credentials=("operator",),
-        refusals=_REQUEST | _codes(f"not_operator {refusals}"),
-    )
+# For workloads
 
+EXCHANGE_TOKEN = Route(
+    key="POST /v1/token",
+    name="exchangeToken",
+    summary="Exchange a platform token for a JWT or an access token (RFC 8693)",
+    function="exchange",
+    security=(),
+    body=public.TokenRequest,
+    reply=public.TokenReply,
+    refusals=_ISSUING | _codes("unsupported_grant_type"),
+    is_form=True,
+    error_style="oauth",
+)
+GET_AWS_CREDENTIALS = Route(
+    key="GET /v1/aws/credentials/{identity+}",
+    name="getAwsCredentials",
+    summary="Get AWS credentials, as an SDK's container provider does",
+    function="exchange",
+    security=("platformToken",),
+    body=NoBody,
+    reply=public.AwsCredentials,
+    refusals=_ISSUING,
+    error_style="aws",
+)
+ISSUE_BATCH = Route(
+    key="POST /v1/identities",
+    name="getIdentities",
+    summary="Get several identities, each signed or rejected by itself",
+    function="exchange",
+    security=("platformToken", "agentProof"),
+    body=public.BatchRequest,
+    reply=public.BatchReply,
+    refusals=_TOKEN | _AGENT,
+)
+INTROSPECT = Route(
+    key="POST /v1/introspect",
+    name="introspect",
+    summary="Ask whether one of Carnet's JWTs is still active (RFC 7662)",
+    function="exchange",
+    security=(),
+    body=public.IntrospectionRequest,
+    reply=public.Introspection,
+    refusals=_REQUEST,
+    is_form=True,
+)
 
-_DISCOVERY = [
-    _document(documents.OPENID_CONFIGURATION, "discover", "Find the keys and endpoints", OpenIdConfiguration),
-    _document(documents.JWKS, "getKeys", "Get the keys that verify Carnet's JWTs", JwkSet),
-    _document(documents.SPIFFE_BUNDLE, "getBundle", "Get the JWT keys and the X.509 roots", SpiffeBundle),
-    _document(documents.ROOTS, "getRoots", "Get the X.509 roots as PEM", str, "not_found"),
-]
+# For agents and bridges
 
-_WORKLOADS = [
-    Route(
-        "POST /v1/token",
-        "exchangeToken",
-        "Exchange a platform token for a JWT or an access token (RFC 8693)",
-        public.TokenReply,
-        form=public.TokenRequest,
-        refusals=_ISSUING | {Code.UNSUPPORTED_GRANT_TYPE},
-    ),
-    Route(
-        "GET /v1/aws/credentials/{identity+}",
-        "getAwsCredentials",
-        "Get AWS credentials, as an SDK's container provider does",
-        public.AwsCredentials,
-        credentials=("platformToken",),
-        refusals=_ISSUING,
-    ),
-    Route(
-        "POST /v1/identities",
-        "getIdentities",
-        "Get several identities, each signed or rejected by itself",
-        public.BatchReply,
-        json=public.BatchRequest,
-        credentials=("platformToken", "agentProof"),
-        refusals=_TOKEN | _ATTESTED,
-    ),
-    Route(
-        "POST /v1/introspect",
-        "introspect",
-        "Ask whether one of Carnet's JWTs still stands (RFC 7662)",
-        public.Introspection,
-        form=public.IntrospectionRequest,
-        refusals=_REQUEST,
-    ),
-]
+ATTEST = Route(
+    key="POST /v1/agents/attest",
+    name="attest",
+    summary="Become an agent, by a join token or a host's token",
+    function="agents",
+    security=("agentProof",),
+    body=public.AttestRequest,
+    reply=public.AttestReply,
+    refusals=_TOKEN | _PROOF | _codes("unknown_attestor evidence_refused evidence_used"),
+)
+LIST_OWN_ALLOCATIONS = Route(
+    key="GET /v1/agents/allocations",
+    name="listOwnAllocations",
+    summary="List the running allocations that are placed on this agent",
+    function="agents",
+    security=("agentProof",),
+    body=NoBody,
+    reply=public.AllocationPage,
+    refusals=_AGENT,
+    query=("cursor",),
+)
+PUSH_KEYS = Route(
+    key="PUT /v1/sources/{source}/keys",
+    name="pushKeys",
+    summary="Replace a source's public keys, as its reporter",
+    function="agents",
+    security=("agentProof",),
+    body=discovery.JwkSet,
+    reply=public.KeysReply,
+    refusals=_REPORTER | _codes("invalid_key_set"),
+)
+REPORT_ALLOCATIONS = Route(
+    key="POST /v1/sources/{source}/allocations",
+    name="report",
+    summary="Report a source's allocations as running or stopped",
+    function="agents",
+    security=("agentProof",),
+    body=public.Report,
+    reply=public.ReportReply,
+    refusals=_REPORTER | _codes("invalid_attribute not_stoppable agent_not_found"),
+)
+LIST_RUNNING = Route(
+    key="GET /v1/sources/{source}/allocations",
+    name="listRunning",
+    summary="List a source's running allocations, as its reporter",
+    function="agents",
+    security=("agentProof",),
+    body=NoBody,
+    reply=public.AllocationPage,
+    refusals=_REPORTER,
+    query=("cursor",),
+)
 
-_AGENTS = [
-    Route(
-        "POST /v1/agents/attest",
-        "attest",
-        "Become an agent, by a join token or a host's token",
-        public.AttestReply,
-        json=public.AttestRequest,
-        credentials=("agentProof",),
-        refusals=_TOKEN | _AGENT | _codes("unknown_attestor evidence_refused evidence_used"),
-    ),
-    Route(
-        "GET /v1/agents/allocations",
-        "listOwnAllocations",
-        "List the running allocations that are placed on this agent",
-        public.AllocationPage,
-        query=("cursor",),
-        credentials=("agentProof",),
-        refusals=_ATTESTED,
-    ),
-    Route(
-        "PUT /v1/sources/{source}/keys",
-        "pushKeys",
-        "Replace a source's public keys, as its reporter",
-        public.KeysReply,
-        json=JwkSet,
-        credentials=("agentProof",),
-        refusals=_REPORTER | {Code.INVALID_KEY_SET},
-    ),
-    Route(
-        "POST /v1/sources/{source}/allocations",
-        "report",
-        "Report a source's allocations as running or stopped",
-        public.ReportReply,
-        json=public.Report,
-        credentials=("agentProof",),
-        refusals=_REPORTER | _codes("invalid_attribute not_stoppable agent_not_found"),
-    ),
-    Route(
-        "GET /v1/sources/{source}/allocations",
-        "listRunning",
-        "List a source's running allocations, as its reporter",
-        public.AllocationPage,
-        query=("cursor",),
-        credentials=("agentProof",),
-        refusals=_REPORTER,
-    ),
-]
+# For a Kubernetes API server. A pod is denied inside a 200, so there are few refusals.
 
-_KUBERNETES = [
-    Route(
-        "POST /v1/admission/{source}",
-        "admit",
-        "Give a pod its credentials, as a mutating admission webhook",
-        AdmissionReply,
-        json=AdmissionReview,
-        refusals=_codes("invalid_request too_large"),  # a pod is denied inside a 200
-    )
-]
+ADMIT = Route(
+    key="POST /v1/admission/{source}",
+    name="admit",
+    summary="Give a pod its credentials, as a mutating admission webhook",
+    function="webhook",
+    security=(),
+    body=AdmissionReview,
+    reply=AdmissionReply,
+    refusals=_codes("invalid_request too_large"),
+    max_body=MAX_ADMISSION_REVIEW,
+)
 
-# fmt: off
-_OPERATORS = [
-    _admin("GET stack", "describeStack", "Describe the stack", admin.StackInfo),
-    _admin("GET policy", "getPolicy", "Get a policy, and the history of policies",
-           admin.PolicyReply, refusals="not_found", query=("version",)),
-    _admin("PUT policy", "applyPolicy", "Put a compiled policy in force",
-           admin.ApplyReply, admin.ApplyRequest, _POLICY_CHANGE),
-    _admin("POST policy/rollback", "rollBackPolicy", "Put an earlier policy back in force",
-           admin.ApplyReply, admin.RollbackRequest, f"{_POLICY_CHANGE} not_found"),
-    _admin("GET sources", "listSources", "List the sources, with their keys and reporters", admin.SourceList),
-    _admin("GET allocations", "listAllocations", "List allocations",
-           public.AllocationPage, refusals="unknown_source", query=("source", "status", "cursor")),
-    _admin("POST allocations/register", "registerAllocation", "Place a scheduler's allocation on an agent",
-           public.AllocationView, admin.RegisterRequest,
-           "unknown_source agent_not_found invalid_attribute allocation_stopped allocation_conflict"),
-    _admin("POST allocations/stop", "stopAllocation", "Stop an allocation, for good",
-           admin.Aftermath, admin.StopRequest, "unknown_source invalid_attribute not_stoppable"),
-    _admin("GET blocks", "listBlocks", "List the blocks", admin.BlockList),
-    _admin("POST block", "block", "Block a workload, identity, source, key, allocation or token",
-           admin.Aftermath, admin.BlockRequest, "unknown_source"),
-    _admin("POST unblock", "unblock", "Lift a block", admin.UnblockReply, admin.UnblockRequest),
-    _admin("GET agents", "listAgents", "List agents", admin.AgentPage, query=("cursor",)),
-    _admin("POST agents/token", "makeJoinToken", "Make a single-use join token",
-           admin.JoinTokenReply, admin.JoinTokenRequest, "unknown_attestor"),
-    _admin("POST agents/ban", "banAgent", "Ban an agent, for good",
-           admin.AgentRemoved, admin.AgentRequest, "agent_not_found"),
-    _admin("POST agents/evict", "evictAgent", "Make an agent attest again",
-           admin.AgentRemoved, admin.AgentRequest, "agent_not_found agent_banned"),
-    _admin("GET keys", "listKeys", "List the signing keys", keys.KeyList),
-    _admin("POST keys/rotate", "rotateKey", "Make the prepared key the active one",
-           keys.KeyList, keys.RotateRequest, "key_not_ready key_not_found"),
-    _admin("POST keys/revoke", "revokeKey", "Unpublish a key at once",
-           keys.KeyList, keys.RevokeRequest, "key_not_found"),
-]
-# fmt: on
+# For operators: one route for each action, so that an IAM policy can allow some and not others.
 
-ROUTES_BY_CALLER = {
-    "discovery": _DISCOVERY,
-    "workloads": _WORKLOADS,
-    "agents": _AGENTS,
-    "kubernetes": _KUBERNETES,
-    "operators": _OPERATORS,
+DESCRIBE_STACK = Route(
+    key="GET /v1/admin/stack",
+    name="describeStack",
+    summary="Describe the stack",
+    function="admin",
+    security=("operator",),
+    body=NoBody,
+    reply=admin.StackInfo,
+    refusals=_OPERATOR,
+)
+GET_POLICY = Route(
+    key="GET /v1/admin/policy",
+    name="getPolicy",
+    summary="Get a policy, and the history of policies",
+    function="admin",
+    security=("operator",),
+    body=NoBody,
+    reply=admin.PolicyReply,
+    refusals=_OPERATOR | _codes("not_found"),
+    query=("version",),
+)
+APPLY_POLICY = Route(
+    key="PUT /v1/admin/policy",
+    name="applyPolicy",
+    summary="Put a compiled policy in force",
+    function="admin",
+    security=("operator",),
+    body=admin.ApplyRequest,
+    reply=admin.ApplyReply,
+    refusals=_POLICY_CHANGE,
+    max_body=MAX_POLICY_UPLOAD,
+)
+ROLL_BACK_POLICY = Route(
+    key="POST /v1/admin/policy/rollback",
+    name="rollBackPolicy",
+    summary="Put an earlier policy back in force",
+    function="admin",
+    security=("operator",),
+    body=admin.RollbackRequest,
+    reply=admin.ApplyReply,
+    refusals=_POLICY_CHANGE | _codes("not_found"),
+)
+LIST_SOURCES = Route(
+    key="GET /v1/admin/sources",
+    name="listSources",
+    summary="List the sources, with their keys and reporters",
+    function="admin",
+    security=("operator",),
+    body=NoBody,
+    reply=admin.SourceList,
+    refusals=_OPERATOR,
+)
+LIST_ALLOCATIONS = Route(
+    key="GET /v1/admin/allocations",
+    name="listAllocations",
+    summary="List allocations",
+    function="admin",
+    security=("operator",),
+    body=NoBody,
+    reply=public.AllocationPage,
+    refusals=_OPERATOR | _codes("unknown_source"),
+    query=("source", "status", "cursor"),
+)
+REGISTER_ALLOCATION = Route(
+    key="POST /v1/admin/allocations/register",
+    name="registerAllocation",
+    summary="Place a scheduler's allocation on an agent",
+    function="admin",
+    security=("operator",),
+    body=admin.RegisterRequest,
+    reply=public.AllocationView,
+    refusals=_OPERATOR
+    | _codes("unknown_source agent_not_found invalid_attribute allocation_stopped allocation_conflict"),
+)
+STOP_ALLOCATION = Route(
+    key="POST /v1/admin/allocations/stop",
+    name="stopAllocation",
+    summary="Stop an allocation permanently",
+    function="admin",
+    security=("operator",),
+    body=admin.StopRequest,
+    reply=admin.RevocationImpact,
+    refusals=_OPERATOR | _codes("unknown_source invalid_attribute not_stoppable"),
+)
+LIST_BLOCKS = Route(
+    key="GET /v1/admin/blocks",
+    name="listBlocks",
+    summary="List the blocks",
+    function="admin",
+    security=("operator",),
+    body=NoBody,
+    reply=admin.BlockList,
+    refusals=_OPERATOR,
+)
+BLOCK = Route(
+    key="POST /v1/admin/block",
+    name="block",
+    summary="Block a workload, identity, source, key, allocation or token",
+    function="admin",
+    security=("operator",),
+    body=admin.BlockRequest,
+    reply=admin.RevocationImpact,
+    refusals=_OPERATOR | _codes("unknown_source"),
+)
+UNBLOCK = Route(
+    key="POST /v1/admin/unblock",
+    name="unblock",
+    summary="Lift a block",
+    function="admin",
+    security=("operator",),
+    body=admin.UnblockRequest,
+    reply=admin.UnblockReply,
+    refusals=_OPERATOR,
+)
+LIST_AGENTS = Route(
+    key="GET /v1/admin/agents",
+    name="listAgents",
+    summary="List agents",
+    function="admin",
+    security=("operator",),
+    body=NoBody,
+    reply=admin.AgentPage,
+    refusals=_OPERATOR,
+    query=("cursor",),
+)
+MAKE_JOIN_TOKEN = Route(
+    key="POST /v1/admin/agents/token",
+    name="makeJoinToken",
+    summary="Make a single-use join token",
+    function="admin",
+    security=("operator",),
+    body=admin.JoinTokenRequest,
+    reply=admin.JoinTokenReply,
+    refusals=_OPERATOR | _codes("unknown_attestor"),
+)
+BAN_AGENT = Route(
+    key="POST /v1/admin/agents/ban",
+    name="banAgent",
+    summary="Ban an agent permanently",
+    function="admin",
+    security=("operator",),
+    body=admin.AgentRequest,
+    reply=admin.AgentRemoved,
+    refusals=_OPERATOR | _codes("agent_not_found"),
+)
+EVICT_AGENT = Route(
+    key="POST /v1/admin/agents/evict",
+    name="evictAgent",
+    summary="Make an agent attest again",
+    function="admin",
+    security=("operator",),
+    body=admin.AgentRequest,
+    reply=admin.AgentRemoved,
+    refusals=_OPERATOR | _codes("agent_not_found agent_banned"),
+)
+LIST_KEYS = Route(
+    key="GET /v1/admin/keys",
+    name="listKeys",
+    summary="List the signing keys",
+    function="admin",
+    security=("operator",),
+    body=NoBody,
+    reply=keys.KeyList,
+    refusals=_OPERATOR,
+)
+ROTATE_KEY = Route(
+    key="POST /v1/admin/keys/rotate",
+    name="rotateKey",
+    summary="Make the prepared key the active one",
+    function="admin",
+    security=("operator",),
+    body=keys.RotateRequest,
+    reply=keys.KeyList,
+    refusals=_OPERATOR | _codes("key_not_ready key_not_found"),
+)
+REVOKE_KEY = Route(
+    key="POST /v1/admin/keys/revoke",
+    name="revokeKey",
+    summary="Unpublish a key at once",
+    function="admin",
+    security=("operator",),
+    body=keys.RevokeRequest,
+    reply=keys.KeyList,
+    refusals=_OPERATOR | _codes("key_not_found"),
+)
+
+# Every route above, by its key.
+ROUTES: dict[str, Route[Any, Any]] = {
+    route.key: route for route in list(globals().values()) if isinstance(route, Route)
 }

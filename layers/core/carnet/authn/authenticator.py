@@ -32,10 +32,10 @@ class Authenticator:
     def verify_token(
         self, view: HeadState, text: str, line: AuditRecord, now: float, attestor: JwtAttestor | None = None
     ) -> tuple[ClaimedSource, Caller]:
-        line.policy_version = view.book.version
+        line.policy_version = view.index.version
         token = UnverifiedToken.parse(text)
         line.token_hash = token.hash
-        claimed = select_source(view.book.policy, token, self.issuer, attestor)
+        claimed = select_source(view.index.policy, token, self.issuer, attestor)
         line.source = claimed.name
         caller = self._verifier.verify(view, claimed, token, now)
         note_caller(line, caller)
@@ -62,10 +62,10 @@ class Authenticator:
         self._admitted.discard(asker)
         view, snapshot = self.head.read([layout.agent(proof.handle), *keys], now)
         known = snapshot[layout.agent(proof.handle)]
-        line.policy_version, line.agent_id = view.book.version, known.agent_id if known else None
-        agent = check_agent(view.book, view.blocks, known, proof, now)
+        line.policy_version, line.agent_id = view.index.version, known.agent_id if known else None
+        agent = check_agent(view.index, view.blocks, known, proof, now)
         if evidence := agent.evidence:
             check_host(self.head.table.get(layout.allocation(evidence.source, evidence.allocation), now))
-        line.warning = id_warning(view.book.policy, agent)
+        line.warning = id_warning(view.index.policy, agent)
         self._admitted.add(asker)
         return agent, view, snapshot

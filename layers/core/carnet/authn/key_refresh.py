@@ -17,7 +17,7 @@ PATIENCE = 8.0  # nobody is waiting, so a slow source gets longer than in a requ
 def refresh_sources(head: Head, now: float) -> dict[str, float]:
     """Returns the metrics to publish."""
     try:
-        policy = head.read([], now)[0].book.policy
+        policy = head.read([], now)[0].index.policy
     except Refusal:
         return {"SourceKeysAgeSeconds": 0, "BridgeSilenceSeconds": 0}  # no policy yet
     sources = [

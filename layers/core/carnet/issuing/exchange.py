@@ -41,8 +41,8 @@ class IssueRequest(NamedTuple):
 
 
 class Exchange:
-    def __init__(self, door: Authenticator, settings: CloudSettings) -> None:
-        self._door = door
+    def __init__(self, authenticator: Authenticator, settings: CloudSettings) -> None:
+        self._authenticator = authenticator
         self._issuer = Issuer(settings)
         self._patience = BATCH_PATIENCE * settings.aws_timeout
         self._pool = ThreadPoolExecutor(aws.PARALLEL_CALLS, thread_name_prefix="sign")
@@ -68,7 +68,7 @@ class Exchange:
         self, proof: Proof, wants: Sequence[IssueRequest], trail: AuditTrail, now: float
     ) -> list[Signed | Failure]:
         keys = [_allocation_key(want) for want in wants]
-        agent, view, snapshot = self._door.admit_agent(
+        agent, view, snapshot = self._authenticator.admit_agent(
             proof, [key for key in keys if key], trail.request, now
         )
         lines = [trail.item(index) for index in range(len(wants))]
@@ -77,7 +77,7 @@ class Exchange:
             record = snapshot[key] if key else None
             line.source, line.allocation = (want.source, want.allocation) if key else (None, None)
             try:
-                caller = caller_for(view.book.policy, agent, record)
+                caller = caller_for(view.index.policy, agent, record)
             except Refusal as refusal:
                 decisions.append(refusal)
             else:
@@ -89,13 +89,13 @@ class Exchange:
         self, token: str, wants: Sequence[IssueRequest], line: AuditRecord, now: float
     ) -> tuple[HeadState, list[Grant | Refusal]]:
         def attempt() -> tuple[HeadState, list[Grant | Refusal]] | None:
-            caller, view, snapshot = self._door.admit_workload(token, line, now)
+            caller, view, snapshot = self._authenticator.admit_workload(token, line, now)
             key = layout.allocation(caller.source, caller.allocation)
             decisions = [_decide(view, caller, snapshot[key], want) for want in wants]
             # Only a caller that the policy knows gets a record, so strangers cannot fill the table.
             grant = next((decision for decision in decisions if isinstance(decision, Grant)), None)
             if grant and snapshot[key] is None:
-                recorded = self._door.head.table.commit(
+                recorded = self._authenticator.head.table.commit(
                     put(key, first_sight(grant, now), replacing=None, now=now)
                 )
                 if not recorded:
@@ -127,7 +127,7 @@ class Exchange:
     ) -> Signed | Failure:
         if isinstance(decision, Grant):
             line.workload, line.identity, line.type = decision.workload, decision.name, decision.identity.type
-            line.rule, line.rule_line = decision.entry.position, view.book.line(decision.entry)
+            line.rule, line.rule_line = decision.entry.position, view.index.line(decision.entry)
             try:
                 return replace(
                     self._issuer.issue(decision, want.csr, view.keys, line, now), identity=want.identity
@@ -145,7 +145,7 @@ def _decide(
         return Refusal(Code.ALLOCATION_NOT_FOUND, "a platform token speaks only for its own allocation")
     try:
         return decide(
-            view.book, caller, want.identity, want.form, Revocations(view.blocks, is_stopped(record))
+            view.index, caller, want.identity, want.form, Revocations(view.blocks, is_stopped(record))
         )
     except Refusal as refusal:
         return refusal

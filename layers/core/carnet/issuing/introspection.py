@@ -81,7 +81,7 @@ class Introspector:
 def _check_standing(claims: OwnClaims, token_hash: str, view: HeadState, snapshot: Snapshot) -> None:
     if is_stopped(snapshot[layout.allocation(claims.source, claims.allocation)]):
         raise Refusal(Code.ALLOCATION_STOPPED, "its allocation has been stopped")
-    written_as = view.book.written_as(claims.workload) or claims.workload
+    written_as = view.index.written_as(claims.workload) or claims.workload
     covering = [
         Block("token", token_hash),
         *blocks_on_caller(claims.source, claims.allocation, claims.via),

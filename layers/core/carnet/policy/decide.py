@@ -54,18 +54,18 @@ class Grant:
 
 
 def decide(
-    book: PolicyIndex, caller: Caller, wanted: str, form: OutputFormat, standing: Revocations
+    index: PolicyIndex, caller: Caller, wanted: str, form: OutputFormat, standing: Revocations
 ) -> Grant:
     if standing.stopped:
         raise Refusal(Code.ALLOCATION_STOPPED, f"the allocation {quoted(caller.allocation)} has been stopped")
     refuse_if_blocked(standing.blocks, blocks_on_caller(caller.source, caller.allocation, caller.via))
 
-    entry, workload, name = _find(book, caller, wanted)
-    declared = book.policy.workloads[entry.workload].identities[name]
+    entry, workload, name = _find(index, caller, wanted)
+    declared = index.policy.workloads[entry.workload].identities[name]
     try:
         refuse_if_blocked(standing.blocks, blocks_on_identity(name, workload, entry.workload))
         _check_form(declared, name, form)
-        subject = render_subject(book.policy.trust_domain, workload, name, declared)
+        subject = render_subject(index.policy.trust_domain, workload, name, declared)
         identity = render_identity(declared, caller.values)
     except Refusal as refusal:
         refusal.detail["workload"] = workload  # so that the audit log finds it by workload
@@ -73,10 +73,10 @@ def decide(
     return Grant(caller, workload, name, identity, subject, form, entry)
 
 
-def _find(book: PolicyIndex, caller: Caller, wanted: str) -> tuple[IndexedRule, str, str]:
+def _find(index: PolicyIndex, caller: Caller, wanted: str) -> tuple[IndexedRule, str, str]:
     wanted_workload, qualified, name = wanted.rpartition("/")
-    matched = book.matching(caller)
-    offering = [entry for entry in matched if name in book.policy.workloads[entry.workload].identities]
+    matched = index.matching(caller)
+    offering = [entry for entry in matched if name in index.policy.workloads[entry.workload].identities]
     if qualified:
         offering = [entry for entry in offering if _goes_by(entry.workload, wanted_workload, caller)]
     if len(offering) == 1:
@@ -85,7 +85,7 @@ def _find(book: PolicyIndex, caller: Caller, wanted: str) -> tuple[IndexedRule, 
         message = f"several of your workloads have {quoted(name)}: ask for it in full, as WORKLOAD/{name}"
         raise Refusal(Code.AMBIGUOUS_IDENTITY, message, workloads=[entry.workload for entry in offering])
 
-    nearest = book.nearest(caller, wanted, examine=RULES_EXAMINED_FOR_AUDIT)
+    nearest = index.nearest(caller, wanted, examine=RULES_EXAMINED_FOR_AUDIT)
     if matched:
         message = f"no workload of this caller has the identity {quoted(wanted)}"
         workloads = [entry.workload for entry in matched]

@@ -123,7 +123,7 @@ def _confirm_losses(call: OperatorCall, head: PolicyHead, policy: Policy, change
     if change.force:
         return
     try:
-        dropped = call.head.policies.rulebook(head.version).policy.sources.keys() - policy.sources.keys()
+        dropped = call.head.policies.policy_index(head.version).policy.sources.keys() - policy.sources.keys()
     except Unavailable as fault:
         raise Unavailable(f"{fault.message} (--force skips the comparison with it)") from None
     for source in sorted(dropped):

@@ -52,15 +52,15 @@ def longest_life(identity: Identity) -> int:
     return identity.seconds
 
 
-def covered(book: PolicyIndex, block: Block, seen: Attributes) -> Iterator[tuple[Identity, Attributes]]:
+def covered(index: PolicyIndex, block: Block, seen: Attributes) -> Iterator[tuple[Identity, Attributes]]:
     """Each identity that `block` may cover, with what is known of the values in its templates.
 
     `seen` is what the table knows of a blocked allocation.
     """
-    workloads = book.policy.workloads
+    workloads = index.policy.workloads
     if block.kind in ("workload", "identity"):
         name, _, only = block.name.rpartition("/") if block.kind == "identity" else (block.name, "", "")
-        if written := book.written_as(name):
+        if written := index.written_as(name):
             filled = zip(written.split("/"), name.split("/"), strict=True)
             values: Attributes = {key: value for segment, value in filled for key in placeholders(segment)}
             identities = workloads[written].identities
@@ -69,15 +69,15 @@ def covered(book: PolicyIndex, block: Block, seen: Attributes) -> Iterator[tuple
         yield from (
             (identity, {}) for workload in workloads.values() for identity in workload.identities.values()
         )
-    elif source := book.policy.sources.get(block.name):
+    elif source := index.policy.sources.get(block.name):
         steady = {name: seen[name] for name in _STEADY.get(type(source), set()) & seen.keys()}
-        for entry in book.entries(block.name):
+        for entry in index.entries(block.name):
             if _may_match(entry.rule.where, steady):
                 yield from ((identity, steady) for identity in workloads[entry.workload].identities.values())
-        if _may_be_an_agent(book.policy, block.name, steady):
-            for name, other in book.policy.sources.items():
+        if _may_be_an_agent(index.policy, block.name, steady):
+            for name, other in index.policy.sources.items():
                 if isinstance(other, SchedulerSource):
-                    yield from covered(book, Block("source", name), {})
+                    yield from covered(index, Block("source", name), {})
 
 
 def _may_be_an_agent(policy: Policy, source: str, known: Attributes) -> bool:

@@ -37,18 +37,18 @@ _SHA256 = re.compile("[0-9a-f]{64}")
 
 
 def stop(call: OperatorCall, request: StopRequest) -> RevocationImpact:
-    book, now = call.rulebook(), call.now
-    news = rules.stopped(book.policy, request.source, request.id, call.operator, now, for_good=True)
+    index, now = call.policy_index(), call.now
+    news = rules.stopped(index.policy, request.source, request.id, call.operator, now, for_good=True)
     call.line.source, call.line.allocation = request.source, request.id
     covered = Block("allocation", request.source, request.id)
     seen = _allocation(call, covered)
     record_news(call.table, [news], now)
-    return _aftermath(call, book, covered, seen)
+    return _aftermath(call, index, covered, seen)
 
 
 def block(call: OperatorCall, request: BlockRequest) -> RevocationImpact:
-    book, covered = call.rulebook(), request.block
-    _check(book, request)
+    index, covered = call.policy_index(), request.block
+    _check(index, request)
     call.line.target = {**msgspec.to_builtins(covered), "reason": request.reason}
     covering = request.used_by or covered
     seen = _allocation(call, covering)
@@ -62,7 +62,7 @@ def block(call: OperatorCall, request: BlockRequest) -> RevocationImpact:
         return _commit_with_head(call, write, snapshot[layout.POLICY_HEAD]) or None
 
     until_committed(attempt)
-    result = _aftermath(call, book, covering, seen)
+    result = _aftermath(call, index, covering, seen)
     if covered.kind in ("source", "key", "token"):
         return replace(result, known=not unknown_key)  # a source was checked, and no token is ever on record
     return result
@@ -93,7 +93,7 @@ def _commit_with_head(call: OperatorCall, write: Write, head: PolicyHead | None)
     return call.table.commit(write, put(layout.POLICY_HEAD, moved, replacing=head, now=call.now))
 
 
-def _check(book: PolicyIndex, request: BlockRequest) -> None:
+def _check(index: PolicyIndex, request: BlockRequest) -> None:
     """A block that could never match would leave an operator feeling safe."""
     kind, name, member = request.block.kind, request.block.name, request.block.member
     if (
@@ -107,7 +107,7 @@ def _check(book: PolicyIndex, request: BlockRequest) -> None:
             Code.INVALID_REQUEST, "a block needs `name`, and `member` only for a key or an allocation"
         )
     if kind in ("source", "key", "allocation"):
-        rules.named_source(book.policy, name)
+        rules.named_source(index.policy, name)
     if kind == "identity" and "/" not in name:
         raise Refusal(Code.INVALID_REQUEST, "name the identity in full, as WORKLOAD/IDENTITY")
     if kind == "token" and not _SHA256.fullmatch(name):
@@ -121,13 +121,13 @@ def _allocation(call: OperatorCall, covering: Block) -> Allocation | None:
 
 
 def _aftermath(
-    call: OperatorCall, book: PolicyIndex, covering: Block, record: Allocation | None
+    call: OperatorCall, index: PolicyIndex, covering: Block, record: Allocation | None
 ) -> RevocationImpact:
     """Worked out once the access is gone, since it reads old policies, which can be slow or missing."""
     now = int(call.now)
-    earlier, complete = _recently_in_force(call, book)
+    earlier, complete = _recently_in_force(call, index)
     seen = record.attributes if record else {}
-    found = [one for each in (book, *earlier) for one in impact.covered(each, covering, seen)]
+    found = [one for each in (index, *earlier) for one in impact.covered(each, covering, seen)]
     life = max((impact.longest_life(identity) for identity, _ in found), default=0)
     roles = {
         impact.role_of(identity, values) for identity, values in found if isinstance(identity, AwsIdentity)
@@ -140,15 +140,17 @@ def _aftermath(
     )
 
 
-def _recently_in_force(call: OperatorCall, book: PolicyIndex) -> tuple[list[PolicyIndex], bool]:
+def _recently_in_force(call: OperatorCall, index: PolicyIndex) -> tuple[list[PolicyIndex], bool]:
     """Earlier policies whose credentials may still be valid, and whether that is all of them."""
     cutoff = call.now - impact.LONGEST_LIFE
     try:
         history = call.table.get(layout.POLICY_HISTORY, call.now)
         applied = history.applied if history else []
         versions = {older.version: None for newer, older in pairwise(applied) if newer.at > cutoff}
-        versions.pop(book.version, None)
-        books = [call.head.policies.rulebook(version) for version in list(versions)[:VERSIONS_CONSULTED]]
+        versions.pop(index.version, None)
+        indexes = [
+            call.head.policies.policy_index(version) for version in list(versions)[:VERSIONS_CONSULTED]
+        ]
     except Unavailable:
         return [], False  # the revocation holds, so it must not look as if it failed
-    return books, len(versions) <= VERSIONS_CONSULTED
+    return indexes, len(versions) <= VERSIONS_CONSULTED

@@ -28,7 +28,7 @@ MOST_RELOADS = 3
 class HeadState:
     """What one state of the head names."""
 
-    book: PolicyIndex
+    index: PolicyIndex
     blocks: frozenset[Block]
     keys: KeyHead | None
     pushed: dict[str, Push]
@@ -99,6 +99,6 @@ class Head:
             blocks = frozenset(record.block for record in self.table.all(BlockRecord, layout.BLOCKS, now))
         else:
             blocks = frozenset()
-        book = self.policies.rulebook(policy.version)
+        index = self.policies.policy_index(policy.version)
         sources = pushed.sources if pushed else {}
-        return HeadState(book, blocks, snapshot[layout.KEY_HEAD], sources, policy.blocks_version, revisions)
+        return HeadState(index, blocks, snapshot[layout.KEY_HEAD], sources, policy.blocks_version, revisions)

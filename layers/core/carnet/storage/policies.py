@@ -21,7 +21,7 @@ class PolicyStore:
         self._bucket = bucket
         self._latest: PolicyIndex | None = None
 
-    def rulebook(self, version: str) -> PolicyIndex:
+    def policy_index(self, version: str) -> PolicyIndex:
         if self._latest is None or self._latest.version != version:
             try:
                 compiled = msgspec.json.decode(self._fetch(version)[1], type=CompiledPolicy)

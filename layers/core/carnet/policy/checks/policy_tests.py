@@ -54,7 +54,7 @@ def check_tests(policy: Policy) -> Problems:
 def run_policy_tests(policy: Policy) -> Iterator[Outcome]:
     """For a policy with no other error."""
     compiled = CompiledPolicy(1, policy)
-    quiet, book = _QuietRulebook(compiled, ""), PolicyIndex(compiled, "")
+    quiet, index = _QuietRulebook(compiled, ""), PolicyIndex(compiled, "")
     for at, test in enumerate(policy.tests):
         caller = _caller(policy, test)
         try:
@@ -64,7 +64,7 @@ def run_policy_tests(policy: Policy) -> Iterator[Outcome]:
                 doubt = _doubt(quiet, caller, test, refusal)
                 yield Outcome(True, refusal.code, warning(("tests", at), doubt) if doubt else None)
             else:
-                why = f"expected allow, but got {refusal.code}: {_cause(book, caller, test, refusal)}"
+                why = f"expected allow, but got {refusal.code}: {_cause(index, caller, test, refusal)}"
                 yield Outcome(False, refusal.code, Problem(("tests", at), why))
         else:
             rule = f"match[{grant.entry.position}] of {quoted(grant.entry.workload)}"
@@ -90,9 +90,9 @@ def _caller(policy: Policy, test: PolicyTest) -> Caller:
     return Caller(test.source, allocation, test.attributes, Via())
 
 
-def _cause(book: PolicyIndex, caller: Caller, test: PolicyTest, refusal: Refusal) -> str:
+def _cause(index: PolicyIndex, caller: Caller, test: PolicyTest, refusal: Refusal) -> str:
     if refusal.code in (Code.NO_MATCHING_WORKLOAD, Code.IDENTITY_NOT_FOUND):
-        nearest = book.nearest(caller, test.identity, examine=_RULES_EXAMINED)
+        nearest = index.nearest(caller, test.identity, examine=_RULES_EXAMINED)
         if nearest and nearest.mismatches:
             misses = "; ".join(map(_describe, nearest.mismatches))
             return f"in match[{nearest.rule}] of {quoted(nearest.workload)}, {misses}"
@@ -107,15 +107,15 @@ def _describe(miss: Mismatch) -> str:
     return f"{miss.attribute} must be {show_value(miss.expected)}, but is {show_value(miss.actual)}"
 
 
-def _doubt(book: PolicyIndex, caller: Caller, test: PolicyTest, refusal: Refusal) -> str | None:
+def _doubt(index: PolicyIndex, caller: Caller, test: PolicyTest, refusal: Refusal) -> str | None:
     """A rule lets this caller in, and only the way that the test asks keeps it out."""
     if refusal.code is Code.AMBIGUOUS_IDENTITY:
         return "this is denied only because the short name is ambiguous: name the identity in full"
     if refusal.code is Code.INVALID_ATTRIBUTE:
-        for entry in book.matching(caller):
-            identity = book.policy.workloads[entry.workload].identities.get(test.identity.rpartition("/")[2])
+        for entry in index.matching(caller):
+            identity = index.policy.workloads[entry.workload].identities.get(test.identity.rpartition("/")[2])
             needed = placeholders(entry.workload + msgspec.json.encode(identity).decode()) if identity else []
-            source = book.policy.sources[test.source]
+            source = index.policy.sources[test.source]
             if left_out := [
                 name for name in needed if has_attribute(source, name) and name not in caller.values
             ]:
