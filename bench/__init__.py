@@ -1,1 +1,1 @@
-"""Benchmarks. `make bench` runs them; docs/performance.md has the method."""
+"""Benchmarks. `make bench` runs them; docs/reference/performance.md has the method."""

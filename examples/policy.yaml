@@ -1,4 +1,4 @@
-# A policy with every type of source, identity and attestor. docs/policy.md is the reference.
+# A policy with every type of source, identity and attestor. docs/reference/policy.md is the reference.
 #   carnet policy check examples/policy.yaml
 version: 1
 trust_domain: fern.example

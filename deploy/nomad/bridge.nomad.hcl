@@ -1,4 +1,4 @@
-# Carnet's bridge: it pushes this region's keys to the broker and reports stops. docs/nomad.md sets it up.
+# Carnet's bridge: it pushes this region's keys to the broker and reports stops. docs/guides/nomad.md sets it up.
 
 variable "url" {
   type        = string

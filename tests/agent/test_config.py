@@ -126,7 +126,7 @@ def test_a_config_as_people_save_it(read):
 
 
 def test_each_config_in_the_manual_is_accepted(read):
-    manual = (ROOT / "docs/agent.md").read_text()
+    manual = (ROOT / "docs/guides/agent.md").read_text()
     configs = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
     assert configs
     for text in configs:

@@ -163,6 +163,10 @@ def test_a_request_that_is_not_in_the_log(module_stack, past):
 
 
 def test_the_commands_in_the_manual_work(module_stack, past):
-    page = (EXAMPLE.parents[1] / "docs/audit.md").read_text().replace("REQUEST_ID", past.ids["issued"])
+    page = (
+        (EXAMPLE.parents[1] / "docs/operations/audit.md")
+        .read_text()
+        .replace("REQUEST_ID", past.ids["issued"])
+    )
     commands = [line.split()[1:] for line in page.splitlines() if line.startswith("carnet ")]
     assert [module_stack.cli(*command).code for command in commands] == [0, 0, 0, 0]

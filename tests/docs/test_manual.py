@@ -11,7 +11,7 @@ from carnet_cli.app import COMMANDS, build
 from tests.support.paths import ROOT
 
 PAGES = [
-    ROOT / "README.md",
+    *ROOT.glob("*.md"),
     *(page for folder in ("docs", "examples", "deploy") for page in (ROOT / folder).rglob("*.md")),
 ]
 
@@ -24,7 +24,9 @@ def commands(command=None, path=()):
 
 
 def test_the_http_reference_has_every_code_with_its_status():
-    rows = re.findall(r"^\| `(\w+)` \| (\d{3}) \|", (ROOT / "docs/http.md").read_text(), re.MULTILINE)
+    rows = re.findall(
+        r"^\| `(\w+)` \| (\d{3}) \|", (ROOT / "docs/reference/http-api.md").read_text(), re.MULTILINE
+    )
     assert {code: int(status) for code, status in rows} == {code: code.status for code in Code}
 
 
@@ -37,9 +39,14 @@ def test_links_lead_somewhere(page):
         assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], anchor
 
 
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"docs/{page.name}" not in readme] == []
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    linked = {index.parent / path for path in re.findall(r"\]\(([^)#]+)", index.read_text())}
+    assert set(index.parent.rglob("*.md")) - linked == {index}
+
+
+def test_the_readme_links_to_the_index():
+    assert "](docs/README.md)" in (ROOT / "README.md").read_text()
 
 
 def test_commands_in_the_manual_exist_with_their_options(cli):
@@ -57,9 +64,9 @@ def test_commands_in_the_manual_exist_with_their_options(cli):
         assert {word.partition("=")[0] for word in words if word.startswith("--")} <= known[path], line
 
 
-def test_the_agents_page_has_a_policy_that_loads():
-    [text] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.DOTALL)
-    assert list(parse_policy(text.encode(), "agents.md").policy.workloads) == ["data/postgres"]
+def test_the_attestation_page_has_a_policy_that_loads():
+    [text] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/guides/attestation.md").read_text(), re.DOTALL)
+    assert list(parse_policy(text.encode(), "attestation.md").policy.workloads) == ["data/postgres"]
 
 
 def test_every_command_is_registered_and_its_help_has_an_example(cli):

@@ -15,7 +15,8 @@ from carnet_authoring.policy_schema import policy_schema
 from tests.support.policies import EXAMPLE, load
 
 ROOT = EXAMPLE.parents[1]
-POLICY_PAGE, AUDIT_PAGE = ((ROOT / "docs" / name).read_text() for name in ("policy.md", "audit.md"))
+POLICY_PAGE = (ROOT / "docs/reference/policy.md").read_text()
+AUDIT_PAGE = (ROOT / "docs/operations/audit.md").read_text()
 
 
 def blocks(page, language):

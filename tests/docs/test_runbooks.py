@@ -1,4 +1,4 @@
-"""Every command of docs/runbooks.md, run as written."""
+"""Every command of docs/operations/runbooks.md, run as written."""
 
 import re
 import shlex
@@ -12,7 +12,7 @@ from tests.support.agents import HttpAgent, joined
 from tests.support.fern import outcome
 from tests.support.paths import ROOT
 
-PAGE = (ROOT / "docs/runbooks.md").read_text()
+PAGE = (ROOT / "docs/operations/runbooks.md").read_text()
 POLICY = """
 version: 1
 trust_domain: fern.example

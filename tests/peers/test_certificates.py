@@ -97,7 +97,7 @@ def test_a_stale_route_delivers_nothing_unless_the_check_is_off(tmp_path):
 
 
 def test_the_manuals_commands_get_a_certificate_with_no_agent(stack, platform, tmp_path):
-    page = (EXAMPLE.parents[1] / "docs/certificates.md").read_text()
+    page = (EXAMPLE.parents[1] / "docs/guides/certificates.md").read_text()
     written, commands = (page.split(f"```{language}\n")[1].split("```")[0] for language in ("yaml", "sh"))
     stack.apply(written.replace("https://nomad.fern.example", platform.issuer))
     (tmp_path / "token").write_text(platform.nomad(job="ledger"))

@@ -1,4 +1,4 @@
-"""What docs/stored-data.md says of restores, damage and other releases."""
+"""What docs/operations/stored-data.md says of restores, damage and other releases."""
 
 import gzip
 import json

@@ -124,7 +124,7 @@ def test_admin_principals_are_checked_before_a_deploy(arn, accepted):
 
 
 def test_the_docs_list_every_parameter_output_and_alarm():
-    page = (STACK_ROOT / "docs/deploying.md").read_text()
+    page = (STACK_ROOT / "docs/start/deploying.md").read_text()
     alarms = [name for name, resource in RESOURCES.items() if resource["Type"] == "AWS::CloudWatch::Alarm"]
     assert [
         name for name in [*source()["Parameters"], *source()["Outputs"], *alarms] if f"`{name}`" not in page

@@ -20,7 +20,7 @@ def west(stack):
 
 
 def deploy_bridge(nomad, stack):
-    """The steps of docs/nomad.md, with the shipped files. Gives one of the bridge's allocations."""
+    """The steps of docs/guides/nomad.md, with the shipped files. Gives one of the bridge's allocations."""
     nomad.cli("namespace", "apply", "carnet")
     attach = ["-namespace", "carnet", "-job", "carnet-bridge", "carnet-bridge", DEPLOY / "bridge.policy.hcl"]
     nomad.cli("acl", "policy", "apply", *attach)
