@@ -16,7 +16,7 @@ from carnet.api import routes
 from carnet.api.schemas.audit import AUDIT_MARK, AuditRecord
 from carnet.common.durations import parse_duration
 from carnet.common.limits import MINUTE
-from carnet_cli.failures import CommandError, Misuse
+from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_cli.operator import Operator
 
 POLL_SECONDS = 2

@@ -14,7 +14,7 @@ from google.auth.transport.requests import AuthorizedSession
 from carnet.api import routes
 from carnet.api.schemas.admin import StopRequest
 from carnet.api.schemas.public import JWT_TYPE, TOKEN_EXCHANGE
-from carnet_cli.failures import CommandError
+from carnet_agent.commands.failures import CommandError
 from carnet_cli.operator import Operator
 from carnet_cli.output import say
 from carnet_local.stack import LocalStack

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from carnet.authn.key_sets import KeySet
+from carnet_agent.commands.failures import CommandError
 from carnet_authoring import yamlfile
-from carnet_cli.failures import CommandError
 
 
 def read_key_set(path: Path) -> KeySet:

@@ -2,15 +2,15 @@
 
 import sys
 
-from carnet_cli import beside
-from carnet_cli.failures import reporting_failures
+from carnet_agent import commands
+from carnet_agent.commands.failures import reporting_failures
 
 
 def main() -> None:
     arguments = sys.argv[1:]
     with reporting_failures():
-        if arguments and arguments[0] in beside.SUMMARIES:
-            beside.run(arguments[0], arguments[1:])
+        if arguments and arguments[0] in commands.SUMMARIES:
+            commands.run(arguments[0], arguments[1:])
         else:
             from carnet_cli.app import build
 

@@ -16,7 +16,7 @@ from carnet.common.errors import Failure
 from carnet.policy.compiled import unpack
 from carnet.policy.index import PolicyIndex
 from carnet_agent.client import Broker, Outgoing, P, all_pages
-from carnet_cli.failures import CommandError
+from carnet_agent.commands.failures import CommandError
 from carnet_cli.options import broker_url
 
 _REGION_IN_URL = re.compile(r"\.execute-api\.([a-z0-9-]+)\.amazonaws\.com")

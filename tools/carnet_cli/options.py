@@ -7,7 +7,7 @@ import typer
 
 from carnet.common.limits import MAX_TOKEN
 from carnet.common.urls import is_secure
-from carnet_cli.failures import Misuse
+from carnet_agent.commands.failures import Misuse
 
 Url = Annotated[str, typer.Option(envvar="CARNET_URL", help="The broker's URL.", show_default=False)]
 OptionalUrl = Annotated[str | None, typer.Option(envvar="CARNET_URL", help="The broker's URL.")]

@@ -10,7 +10,7 @@ import msgspec
 import typer
 from rich.console import Console
 
-from carnet_cli.failures import CommandError, printable
+from carnet_agent.commands.failures import CommandError, printable
 
 
 def say(line: str = "", *, colour: str | None = None) -> None:

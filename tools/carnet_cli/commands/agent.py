@@ -2,7 +2,7 @@
 
 import typer
 
-from carnet_cli import beside
+from carnet_agent import commands
 
 app = typer.Typer()
 
@@ -10,8 +10,8 @@ _UNPARSED = {"allow_extra_args": True, "ignore_unknown_options": True, "allow_in
 
 
 def _hand_on(context: typer.Context) -> None:
-    beside.run(context.info_name or "", context.args)
+    commands.run(context.info_name or "", context.args)
 
 
-for name, summary in beside.SUMMARIES.items():
+for name, summary in commands.SUMMARIES.items():
     app.command(name, help=summary, context_settings=_UNPARSED, add_help_option=False)(_hand_on)

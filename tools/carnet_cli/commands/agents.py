@@ -8,7 +8,7 @@ from carnet.api import routes
 from carnet.api.schemas.admin import AgentRemoved, AgentRequest, JoinTokenRequest
 from carnet.common.durations import format_duration, parse_duration
 from carnet.common.limits import JOIN_TOKEN_LIFE
-from carnet_cli.failures import Misuse
+from carnet_agent.commands.failures import Misuse
 from carnet_cli.operator import Operator
 from carnet_cli.options import Json, Url, Yes
 from carnet_cli.output import confirm, print_json, print_table, say, timestamp

@@ -10,8 +10,8 @@ import typer
 
 from carnet.api.schemas.audit import AuditRecord
 from carnet.common.globs import glob_matches
+from carnet_agent.commands.failures import Misuse
 from carnet_cli.auditlog import AuditLog, moment
-from carnet_cli.failures import Misuse
 from carnet_cli.operator import Operator
 from carnet_cli.options import Json, Url
 from carnet_cli.output import print_json, print_table, progress, say, timestamp, warn

@@ -13,7 +13,7 @@ from carnet.authn.tokens import select_source
 from carnet.common.errors import Refusal
 from carnet.revocation.blocks import Block
 from carnet.sources.base import allocation_of, attributes_of
-from carnet_cli.failures import CommandError, Misuse
+from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_cli.impact import print_impact
 from carnet_cli.operator import Operator
 from carnet_cli.options import Json, Url, Yes, read_token

@@ -13,8 +13,8 @@ from carnet_agent.bridge.kubernetes.accounts_config import load_accounts_config
 from carnet_agent.bridge.kubernetes.api import connect
 from carnet_agent.bridge.kubernetes.pods import KubernetesCluster
 from carnet_agent.bridge.kubernetes.secret import SecretStore
+from carnet_agent.commands.failures import Misuse
 from carnet_cli.bridging import Attestor, EvidenceFile, Source, run_bridge
-from carnet_cli.failures import Misuse
 from carnet_cli.options import Url
 
 app = typer.Typer()

@@ -15,6 +15,7 @@ from carnet.authn.jws import UnverifiedToken
 from carnet.common.errors import Code
 from carnet.policy.compiled import unpack
 from carnet.policy.model import AwsIdentity, Policy
+from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_authoring.policy_file import load_policy
 from carnet_cli.commands.trust import Values, chosen
 from carnet_cli.doctor.exchange import check_exchange, unreadable_trust
@@ -23,7 +24,6 @@ from carnet_cli.doctor.keys import check_keys
 from carnet_cli.doctor.public import PublicSide, check_clock
 from carnet_cli.doctor.roles import Accounts, check_aws
 from carnet_cli.doctor.sources import check_source
-from carnet_cli.failures import CommandError, Misuse
 from carnet_cli.operator import BrokerError, Operator
 from carnet_cli.options import Json, Url, read_token
 from carnet_cli.output import print_json, progress, say

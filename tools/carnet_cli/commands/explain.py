@@ -17,12 +17,12 @@ from carnet.policy.checks.policy_tests import show_value
 from carnet.policy.decide import OutputFormat
 from carnet.policy.index import PolicyIndex
 from carnet.policy.model import InlineKeys, PushedKeys, TokenSource
+from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_authoring.explain.explanation import NO_RULE, Explanation
 from carnet_authoring.explain.from_record import explain_record
 from carnet_authoring.explain.from_token import explain_token
 from carnet_authoring.policy_file import load_policy
 from carnet_cli.auditlog import AuditLog, moment
-from carnet_cli.failures import CommandError, Misuse
 from carnet_cli.keyfile import read_key_set
 from carnet_cli.operator import BrokerError, Operator
 from carnet_cli.options import Json, OptionalUrl, read_token

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 from carnet.policy.checks import check_policy
+from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_authoring.importing.manifests import read_manifests
 from carnet_authoring.importing.outputs import annotations_of, files_of
 from carnet_authoring.importing.plan import Options, Plan, plan_import, policy_of
 from carnet_authoring.starter import EXAMPLE_DOMAIN
-from carnet_cli.failures import CommandError, Misuse
 from carnet_cli.options import Json, broker_url
 from carnet_cli.output import print_json, print_table, say, warn
 

@@ -19,8 +19,8 @@ from carnet.api.schemas.admin import ApplyRequest
 from carnet.policy.compiled import pack
 from carnet.policy.model import CompiledPolicy
 from carnet_agent import files
+from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_authoring.policy_file import load_policy
-from carnet_cli.failures import CommandError, Misuse
 from carnet_cli.operator import Operator
 from carnet_cli.output import progress, say, warn
 from carnet_local.sample import Cluster

@@ -15,12 +15,12 @@ from carnet.common.limits import MAX_POLICY_UPLOAD, MIB
 from carnet.policy.checks.policy_tests import run_policy_tests
 from carnet.policy.compiled import pack
 from carnet.policy.index import PolicyIndex
+from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_authoring.access import who_can
 from carnet_authoring.policy_diff import Difference, compare
 from carnet_authoring.policy_file import PolicyFile, load_policy
 from carnet_authoring.policy_schema import policy_schema
 from carnet_authoring.yamlfile import InvalidFile
-from carnet_cli.failures import CommandError, Misuse
 from carnet_cli.operator import BrokerError, Operator
 from carnet_cli.options import Json, OptionalUrl, Url, Yes
 from carnet_cli.output import confirm, print_json, print_table, progress, say, timestamp, warn

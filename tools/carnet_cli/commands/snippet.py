@@ -9,13 +9,13 @@ import typer
 
 from carnet.common.errors import Refusal
 from carnet.policy.model import Policy, SchedulerSource
+from carnet_agent.commands.failures import Misuse
 from carnet_authoring.policy_file import load_policy
 from carnet_authoring.snippets.context import Task, find_context, plain_url
 from carnet_authoring.snippets.host import DEFAULT_TOKEN_FILE, agent_config, host_script
 from carnet_authoring.snippets.kubernetes import kubernetes_pod
 from carnet_authoring.snippets.nomad import nomad_job
 from carnet_authoring.snippets.pipelines import github_workflow, gitlab_job
-from carnet_cli.failures import Misuse
 from carnet_cli.options import Json, Url, broker_url
 from carnet_cli.output import print_json
 

@@ -14,6 +14,7 @@ import typer
 
 from carnet.common.errors import Refusal
 from carnet.policy.model import AwsIdentity, AzureIdentity, GcpIdentity, Policy
+from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_authoring.policy_file import load_policy
 from carnet_authoring.trust.aws import aws_trust, home_of
 from carnet_authoring.trust.azure import azure_trust
@@ -21,7 +22,6 @@ from carnet_authoring.trust.cloudformation import cloudformation, size_warnings
 from carnet_authoring.trust.gcp import gcp_trust, parts_of
 from carnet_authoring.trust.targets import Choices, Cloud, Selection, Target, select
 from carnet_authoring.trust.terraform import aws_terraform, azure_terraform, gcp_terraform
-from carnet_cli.failures import CommandError, Misuse
 from carnet_cli.options import broker_url
 from carnet_cli.output import warn
 

@@ -13,6 +13,7 @@ from carnet.common.limits import HOUR
 from carnet.common.templates import placeholders
 from carnet.policy.model import AwsIdentity
 from carnet.runtime.aws import error_code
+from carnet_agent.commands.failures import Misuse
 from carnet_authoring.trust import iam
 from carnet_authoring.trust.aws import (
     ASSUME,
@@ -26,7 +27,6 @@ from carnet_authoring.trust.aws import (
 )
 from carnet_authoring.trust.targets import Selection, Target
 from carnet_cli.doctor.findings import AWS_ERRORS, PATIENCE, Check, Finding
-from carnet_cli.failures import Misuse
 
 APPLY = "apply the output of `carnet trust aws`"
 PARALLEL_CALLS = 4  # IAM throttles early

@@ -3,11 +3,8 @@
 from contextlib import nullcontext
 from tempfile import TemporaryDirectory
 
-from carnet_agent.config import Config, Output, is_identity
-from carnet_agent.logs import start_logging
-from carnet_agent.running import Run
-from carnet_agent.supervisor import become, exit_with
-from carnet_cli.beside.options import (
+from carnet_agent.commands.failures import Misuse
+from carnet_agent.commands.options import (
     DEFAULT_WAIT,
     add_command,
     add_token_options,
@@ -15,7 +12,10 @@ from carnet_cli.beside.options import (
     parser_for,
     require_token_and_url,
 )
-from carnet_cli.failures import Misuse
+from carnet_agent.config import Config, Output, is_identity
+from carnet_agent.logs import start_logging
+from carnet_agent.running import Run
+from carnet_agent.supervisor import become, exit_with
 
 DETAILS = """\
 A jwt identity is $CARNET_TOKEN_<name>. Each aws identity is a profile, and the first is the default.

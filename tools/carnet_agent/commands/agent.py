@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
+from carnet_agent.commands.failures import Misuse
+from carnet_agent.commands.options import DEFAULT_WAIT, add_command, command_of, parser_for, seconds
 from carnet_agent.config_file import VARIABLE, read_config
 from carnet_agent.logs import start_logging
 from carnet_agent.running import Run
 from carnet_agent.supervisor import become, exit_with
-from carnet_cli.beside.options import DEFAULT_WAIT, add_command, command_of, parser_for, seconds
-from carnet_cli.failures import Misuse
 
 
 def run(arguments: list[str]) -> None:

@@ -6,7 +6,7 @@ from carnet.api.schemas.public import BatchItem
 from carnet.common.errors import Failure, Unavailable
 from carnet_agent.batch import ask_with_token, process_credentials
 from carnet_agent.client import Backoff, Broker
-from carnet_cli.beside.options import add_token_options, parser_for, require_token_and_url
+from carnet_agent.commands.options import add_token_options, parser_for, require_token_and_url
 
 
 def run(arguments: list[str]) -> None:

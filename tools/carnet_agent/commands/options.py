@@ -4,9 +4,9 @@ import os
 from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 
 from carnet.common.durations import parse_duration
+from carnet_agent.commands import SUMMARIES
+from carnet_agent.commands.failures import Misuse
 from carnet_agent.tokens import EnvToken, FileToken, GitHubToken
-from carnet_cli.beside import SUMMARIES
-from carnet_cli.failures import Misuse
 
 DEFAULT_WAIT = "20s"
 
