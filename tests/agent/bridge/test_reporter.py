@@ -9,7 +9,9 @@ from unittest import mock
 
 import pytest
 
+from carnet.api import routes
 from carnet.common.errors import Refusal, Unavailable
+from carnet.storage.head import RECHECK_INTERVAL
 from carnet_agent.attested import AttestedAgent, FileStore
 from carnet_agent.bridge import reporter as reporter_module
 from carnet_agent.bridge.cluster import Census, ClusterError
@@ -65,8 +67,8 @@ class Scene:
     def wait_for(self, allocation, expected):
         until(lambda: self.answer(allocation) == expected)
 
-    def sent(self, method):
-        return [call.kwargs["body"] for call in self.agent.call.call_args_list if call.args[0] == method]
+    def sent(self, route):
+        return [call.args[1] for call in self.agent.call.call_args_list if call.args[0] is route]
 
     def heard_at(self):
         sources = self.stack.cli("sources", "list", "--json").json
@@ -95,6 +97,9 @@ def running(reporter, cluster, chores=()):
 @pytest.fixture
 def scene(module_stack, platform, tmp_path):
     module_stack.apply(fern_policy(platform), force=True)
+    # Each test has a new issuer. A warm function re-reads the policy for an unknown issuer at most once
+    # in this interval, and the previous test may just have made it do so.
+    module_stack.advance(RECHECK_INTERVAL)
     return Scene(module_stack, platform, tmp_path)
 
 
@@ -147,7 +152,7 @@ def test_stops_go_in_batches_once_and_outlast_an_outage(scene):
         scene.reporter.send_stops()
         scene.reporter.reconcile()
 
-    assert [len(report.allocations) for report in scene.sent("POST")] == [100, 1, 0, 0]
+    assert [len(report.allocations) for report in scene.sent(routes.REPORT_ALLOCATIONS)] == [100, 1, 0, 0]
     assert scene.answer("batch-0") == scene.answer("batch-99") == "allocation_stopped"
 
 
@@ -155,7 +160,7 @@ def test_keys_are_pushed_when_they_change_and_come_back_when_dropped(scene):
     other = scene.new_agent("second")
     scene.reporter.push_changed_keys()
     scene.reporter.push_changed_keys()
-    assert len(scene.sent("PUT")) == 1
+    assert len(scene.sent(routes.PUSH_KEYS)) == 1
     scene.platform.rotate()
     scene.reporter.push_changed_keys()
     Reporter(scene.cluster, other, "east").push_changed_keys()
