@@ -10,12 +10,13 @@ import pytest
 
 from carnet.common.limits import DAY
 from tests.support.agents import HttpAgent, join_token, joined
-from tests.support.fern import fern_policy, outcome, outcomes
+from tests.support.outcomes import outcome, outcomes
+from tests.support.sample_policy import sample_policy
 
 
 @pytest.fixture(autouse=True)
 def _policy(stack, platform):
-    stack.apply(fern_policy(platform))
+    stack.apply(sample_policy(platform))
 
 
 def machine(platform, attestor, name="m1", **claims):
@@ -206,15 +207,15 @@ def test_each_call_is_judged_by_todays_policy_and_blocks(stack, platform):
         assert outcome(agent.allocations()) == outcome(agent.attest("first", token)) == "blocked"
         stack.cli("unblock", *block).ok()
     for change in [("fleet: blue", "fleet: green"), ("attest-first", "other"), ("  first:", "  renamed:")]:
-        stack.apply(fern_policy(platform, change))
+        stack.apply(sample_policy(platform, change))
         assert outcome(agent.allocations()) == "agent_must_reattest", change
-    stack.apply(fern_policy(platform, ("  host: {type: join_token}\n", "")))
+    stack.apply(sample_policy(platform, ("  host: {type: join_token}\n", "")))
     assert (outcome(agent.allocations()), outcome(host.allocations())) == ("ok", "agent_must_reattest")
 
 
 def test_an_agent_ends_with_the_allocation_that_it_attested_from(stack, platform):
     attestor = "  job: {type: jwt, source: west, audience: attest-job, where: {job: agent}}\n"
-    stack.apply(fern_policy(platform) + attestor)
+    stack.apply(sample_policy(platform) + attestor)
     token, agent = platform.nomad(job="agent", allocation="a1", aud="attest-job"), HttpAgent(stack)
     assert outcome(agent.attest("job", token)) == "ok"
 

@@ -8,13 +8,14 @@ import pytest
 
 from carnet_authoring.yamlfile import InvalidFile
 from tests.support.agents import HttpAgent
-from tests.support.fern import fern_policy, outcome, outcomes
+from tests.support.outcomes import outcome, outcomes
+from tests.support.sample_policy import sample_policy
 
 OLD_PATH = "/hosts/${sub}"
 
 
 def policy(platform, mode, path=None):
-    text = fern_policy(platform, ("once: true", f'once: true, path: "{path}"' if path else "once: true"))
+    text = sample_policy(platform, ("once: true", f'once: true, path: "{path}"' if path else "once: true"))
     return f"{text}agent_ids: {mode}\n"
 
 

@@ -10,12 +10,13 @@ from carnet.storage import layout
 from carnet.storage.records import Allocation
 from carnet.storage.table import put
 from tests.support.agents import joined
-from tests.support.fern import fern_policy, outcome, outcomes
+from tests.support.outcomes import outcome, outcomes
+from tests.support.sample_policy import sample_policy
 
 
 @pytest.fixture
 def bridge(stack, platform):
-    stack.apply(fern_policy(platform))
+    stack.apply(sample_policy(platform))
     return joined(stack, "bridge")
 
 
@@ -140,7 +141,7 @@ def test_a_push_in_flight_does_not_undo_a_ban(bridge, ask, stack, platform):
 def test_another_reporter_in_the_policy_drops_the_old_ones_keys(bridge, ask, stack, platform):
     bridge.push("east", platform.jwks)
     assert ask() == "ok"
-    stack.apply(fern_policy(platform, ("reported_by: bridge", "reported_by: host")))
+    stack.apply(sample_policy(platform, ("reported_by: bridge", "reported_by: host")))
     assert ask() == "unknown_key"
 
 
@@ -185,7 +186,7 @@ def test_a_scheduler_places_allocations_and_its_latest_word_stands(bridge, stack
 def test_an_agent_that_becomes_a_reporter_loses_its_allocations(bridge, stack, platform):
     host = joined(stack, "host")
     host.place("hosts", "a1", app="settle")
-    stack.apply(fern_policy(platform, ("reported_by: bridge", "reported_by: host")))
+    stack.apply(sample_policy(platform, ("reported_by: bridge", "reported_by: host")))
     assert outcomes(host.fetch(("hosts", "a1", "vault"))) == ["allocation_not_found"]
 
 

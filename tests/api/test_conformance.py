@@ -10,7 +10,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from tests.support.agents import HttpAgent
-from tests.support.failure.scene import ROUTES, Ask, Scene, bugs
+from tests.support.failure.route_driver import ROUTES, ApiCall, RouteDriver, bugs
 from tests.support.paths import ROOT
 
 DOCUMENT = json.loads((ROOT / "docs/openapi.json").read_bytes())
@@ -45,8 +45,8 @@ CHECKS = {
 
 
 @pytest.fixture(scope="module")
-def scene(module_stack, module_platform):
-    return Scene(module_stack, module_platform)
+def driver(module_stack, module_platform):
+    return RouteDriver(module_stack, module_platform)
 
 
 def operation_of(route):
@@ -58,27 +58,32 @@ def conform(route, reply):
     operation_of(route).Case(path_parameters=IN_PATHS).validate_response(reply, checks=OF_ANY_REPLY)
 
 
-def test_a_success_on_every_route(scene):
+def test_a_success_on_every_route(driver):
     served = set()
-    for ask in scene.tour():
-        reply = scene.send(ask)
+    for ask in driver.tour():
+        reply = driver.send(ask)
         assert reply.status_code == 200, reply.text
         conform(ask.route, reply)
         served.add(ask.route)
     assert served == set(ROUTES)
 
 
-def test_a_document_that_has_not_changed(scene):
-    etag = scene.stack.get("/.well-known/jwks.json").headers["ETag"]
-    reply = scene.stack.get("/.well-known/jwks.json", headers={"If-None-Match": etag})
+def test_a_document_that_has_not_changed(driver):
+    etag = driver.stack.get("/.well-known/jwks.json").headers["ETag"]
+    reply = driver.stack.get("/.well-known/jwks.json", headers={"If-None-Match": etag})
     assert reply.status_code == 304
     conform("GET /.well-known/jwks.json", reply)
 
 
-def test_a_passing_fault(scene):
-    with scene.stack.fail(None, (400, "AccessDeniedException")):
-        for ask in (scene.exchange(), scene.aws_credentials(), scene.review(), Ask("GET /v1/admin/blocks")):
-            reply = scene.send(ask)
+def test_a_passing_fault(driver):
+    with driver.stack.fail(None, (400, "AccessDeniedException")):
+        for ask in (
+            driver.exchange(),
+            driver.aws_credentials(),
+            driver.review(),
+            ApiCall("GET /v1/admin/blocks"),
+        ):
+            reply = driver.send(ask)
             assert reply.status_code == 503
             conform(ask.route, reply)
 
@@ -86,9 +91,9 @@ def test_a_passing_fault(scene):
 @pytest.mark.parametrize(
     "route", [route for route in ROUTES if operation_of(route).definition.raw["security"]]
 )
-def test_a_route_that_asks_for_credentials_refuses_without_them(scene, route):
+def test_a_route_that_asks_for_credentials_refuses_without_them(driver, route):
     method, path = route.replace("+}", "}").split()
-    reply = scene.stack.request(method, path.format_map(IN_PATHS), json={"identities": []})
+    reply = driver.stack.request(method, path.format_map(IN_PATHS), json={"identities": []})
     assert reply.status_code in (401, 403)
     conform(route, reply)
 
@@ -108,17 +113,17 @@ def can_be_broken(route):
     [(route, GenerationMode.POSITIVE) for route in ROUTES if takes_input(route)]
     + [(route, GenerationMode.NEGATIVE) for route in ROUTES if can_be_broken(route)],
 )
-def test_generated_requests_from_a_caller_who_is_let_in(scene, route, mode):
+def test_generated_requests_from_a_caller_who_is_let_in(driver, route, mode):
     operation = operation_of(route)
     caller = None
     if ROUTES[route].function == "exchange":
-        caller = scene.platform.nomad()
+        caller = driver.platform.nomad()
     if ROUTES[route].function == "agents":
-        caller = HttpAgent(scene.stack) if route.endswith("attest") else scene.bridge
+        caller = HttpAgent(driver.stack) if route.endswith("attest") else driver.bridge
 
     def sign(request):
         body = request.body.encode() if isinstance(request.body, str) else request.body or b""
-        request.headers.update(scene.credentials(caller, request.method, request.path_url, body))
+        request.headers.update(driver.credentials(caller, request.method, request.path_url, body))
         return request
 
     known = {"path_parameters": {"source": "east"}} if "/sources/" in route else {}
@@ -128,9 +133,9 @@ def test_generated_requests_from_a_caller_who_is_let_in(scene, route, mode):
     @settings(max_examples=examples, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
     @given(operation.as_strategy(mode, **known))
     def check(case):
-        reply = case.call(scene.stack.url, session=scene.stack.http, auth=sign, timeout=120)
+        reply = case.call(driver.stack.url, session=driver.stack.http, auth=sign, timeout=120)
         assert reply.status_code != 403 or "code" in reply.json(), "the gateway refused our signature"
         case.validate_response(reply, checks=CHECKS[mode])
 
     check()
-    assert not bugs(scene.stack)
+    assert not bugs(driver.stack)

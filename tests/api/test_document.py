@@ -5,7 +5,7 @@ import json
 import schemathesis
 
 from carnet.common.errors import Code
-from tests.support.failure.scene import ROUTES
+from tests.support.failure.route_driver import ROUTES
 from tests.support.paths import ROOT
 
 DOCUMENT = json.loads((ROOT / "docs/openapi.json").read_bytes())

@@ -6,20 +6,21 @@ import pytest
 
 from carnet.common.limits import DAY, MINUTE
 from carnet_local.server import json_response
-from tests.support.fern import fern_policy, outcome
+from tests.support.outcomes import outcome
 from tests.support.platform import DISCOVERY_PATH, Platform
+from tests.support.sample_policy import sample_policy
 
 WEST = 'west: {type: nomad, issuer: "%s", audience: carnet'
 
 
 @pytest.fixture
 def ask(stack, platform):
-    stack.apply(fern_policy(platform))
+    stack.apply(sample_policy(platform))
     return lambda **claims: outcome(stack.exchange(platform.nomad(**claims), "vault"))
 
 
 def with_keys(platform, keys):
-    return fern_policy(platform, (WEST % platform.issuer, f"{WEST % platform.issuer}, keys: {keys}"))
+    return sample_policy(platform, (WEST % platform.issuer, f"{WEST % platform.issuer}, keys: {keys}"))
 
 
 def test_every_request_is_refused_until_a_policy_is_applied(stack, platform):
@@ -32,7 +33,7 @@ def test_every_request_is_refused_until_a_policy_is_applied(stack, platform):
         assert outcome(reply) == "no_policy"
         assert "carnet policy apply" in reply.json()["error_description"]
 
-    stack.apply(fern_policy(platform))
+    stack.apply(sample_policy(platform))
     assert outcome(stack.exchange(token, "vault")) == "ok"
 
 
@@ -49,7 +50,7 @@ def test_a_url_is_fetched_without_discovery_and_inline_keys_never(stack, platfor
 
 def test_discovery_uses_the_first_issuer_that_is_a_url(stack, platform):
     both = f'west: {{type: nomad, issuer: [id.example.com, "{platform.issuer}"], audience: carnet'
-    stack.apply(fern_policy(platform, (WEST % platform.issuer, both)))
+    stack.apply(sample_policy(platform, (WEST % platform.issuer, both)))
     for issuer in ("id.example.com", platform.issuer):
         assert outcome(stack.exchange(platform.nomad(iss=issuer), "vault")) == "ok"
 

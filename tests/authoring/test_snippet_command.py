@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests.support.paths import ROOT
-from tests.support.snippets.scene import GITLAB_AUDIENCE, TYPES, WORDS, policy_for
+from tests.support.snippets.runner import GITLAB_AUDIENCE, TYPES, WORDS, policy_for
 
 EXAMPLES = ROOT / "examples"
 POLICY = """

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from tests.support.paths import ROOT
-from tests.support.snippets import scene
-from tests.support.snippets.scene import (
+from tests.support.snippets import runner
+from tests.support.snippets.runner import (
     PROBE,
     TYPES,
     check_found,
@@ -34,7 +34,7 @@ def apply(module_stack, module_platform):
     """Gives a policy's file."""
 
     def apply(kind, **source):
-        return scene.apply(module_stack, kind, issuer=module_platform.issuer, **source)
+        return runner.apply(module_stack, kind, issuer=module_platform.issuer, **source)
 
     return apply
 
@@ -42,7 +42,7 @@ def apply(module_stack, module_platform):
 @pytest.mark.parametrize("identity", TYPES)
 def test_a_host_script(stack, module_platform, apply, tmp_path, identity):
     token_file = tmp_path / "to'k\"en $x"
-    token_file.write_text(module_platform.token(aud=scene.AUDIENCE))
+    token_file.write_text(module_platform.token(aud=runner.AUDIENCE))
     script = snippet(stack, "host", apply("oidc"), identity, "--token-file", token_file)
     check_probe(stack, identity, run_script(script, tmp_path))
 
@@ -52,18 +52,18 @@ def test_a_github_step(stack, module_platform, apply, tmp_path, identity):
     workflow = yaml.safe_load(snippet(stack, "github", apply("github"), identity))
     script = workflow["jobs"]["app"]["steps"][-1]["run"]
     assert "${{" not in script
-    with scene.github_runner(module_platform) as variables:
+    with runner.github_runner(module_platform) as variables:
         check_probe(stack, identity, run_script(script, tmp_path, **variables))
 
 
 @pytest.mark.parametrize("identity", ["aws", "gcp", "jwt"])  # azure and x509 go as jwt does
 def test_a_gitlab_job(stack, module_platform, apply, tmp_path, identity):
-    job = yaml.safe_load(snippet(stack, "gitlab", apply("gitlab", audience=scene.GITLAB_AUDIENCE), identity))[
-        "app"
-    ]
+    job = yaml.safe_load(
+        snippet(stack, "gitlab", apply("gitlab", audience=runner.GITLAB_AUDIENCE), identity)
+    )["app"]
     script = "\n".join(line for line in job["script"] if not line.startswith("pip install"))
     assert "$[[" not in script
-    token = scene.gitlab_token(module_platform, job)
+    token = runner.gitlab_token(module_platform, job)
     check_probe(stack, identity, run_script(script, tmp_path, CARNET_ID_TOKEN=token))
 
 
@@ -71,7 +71,7 @@ def test_a_gitlab_job(stack, module_platform, apply, tmp_path, identity):
 def test_a_schedulers_host_by_the_steps_in_its_comments(stack, tmp_path, identity):
     options = [
         "--policy",
-        scene.apply(stack, "scheduler"),
+        runner.apply(stack, "scheduler"),
         "--identity",
         identity,
         "--token-file",
@@ -112,7 +112,7 @@ def test_the_github_example(stack, module_platform, tmp_path):
     apply_example(stack, module_platform, "github-actions")
     workflow = yaml.safe_load((EXAMPLES / "github-actions/publish.yml").read_text())
     script = workflow["jobs"]["publish"]["steps"][-1]["run"].replace("aws s3", aws_command(stack))
-    with scene.github_runner(module_platform) as variables:
+    with runner.github_runner(module_platform) as variables:
         assert ":assumed-role/site-publisher/" in run_script(
             script, tmp_path, CARNET_URL=stack.url, **variables
         )
@@ -123,7 +123,7 @@ def test_the_gitlab_example(stack, module_platform, tmp_path):
     jobs = yaml.safe_load((EXAMPLES / "gitlab-ci/gitlab-ci.yml").read_text())
     variables = {
         "CARNET_URL": stack.url,
-        "CARNET_ID_TOKEN": scene.gitlab_token(module_platform, jobs["default"]),
+        "CARNET_ID_TOKEN": runner.gitlab_token(module_platform, jobs["default"]),
     }
     (tmp_path / "announce.sh").write_text('#!/bin/sh\nprintf %s "$CARNET_TOKEN_vault"')
     (tmp_path / "announce.sh").chmod(0o755)

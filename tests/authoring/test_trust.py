@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from tests.support.clouds import fern
+from tests.support.clouds import cloud_policy
 
 ISSUER = "https://id.fern.example"
 SHOP = ["--set", "namespace=shop-eu", "--set", "namespace=shop-us", "--set", "service_account=web"]
@@ -14,7 +14,7 @@ SHOP = ["--set", "namespace=shop-eu", "--set", "namespace=shop-us", "--set", "se
 @pytest.fixture
 def trust(cli, tmp_path):
     def run(cloud, *flags, policy=None, issuer=ISSUER):
-        (tmp_path / "policy.yaml").write_text(policy or fern.policy())
+        (tmp_path / "policy.yaml").write_text(policy or cloud_policy.policy())
         return cli("trust", cloud, "--policy", tmp_path / "policy.yaml", "--issuer", issuer, *flags)
 
     return run
@@ -29,8 +29,8 @@ def statements(role):
 
 
 def test_a_role_pins_the_audience_and_the_exact_subject_in_its_own_account(trust):
-    assert roles_in(trust("aws", "--json"))[f"{fern.OTHER_ROLE}batch/settle-reader"] == {
-        "Arn": f"{fern.OTHER_ROLE}batch/settle-reader",
+    assert roles_in(trust("aws", "--json"))[f"{cloud_policy.OTHER_ROLE}batch/settle-reader"] == {
+        "Arn": f"{cloud_policy.OTHER_ROLE}batch/settle-reader",
         "RoleName": "settle-reader",
         "Path": "/batch/",
         "MaxSessionDuration": 4 * 3600,
@@ -44,7 +44,7 @@ def test_a_role_pins_the_audience_and_the_exact_subject_in_its_own_account(trust
                     "Condition": {
                         "StringEquals": {
                             "id.fern.example:aud": "sts.amazonaws.com",
-                            "id.fern.example:sub": f"{fern.SETTLE}/reader",
+                            "id.fern.example:sub": f"{cloud_policy.SETTLE}/reader",
                         }
                     },
                 }
@@ -54,11 +54,11 @@ def test_a_role_pins_the_audience_and_the_exact_subject_in_its_own_account(trust
 
 
 def test_only_the_subject_that_sets_tags_may_set_them(trust):
-    role = roles_in(trust("aws", "--json"))[f"{fern.ROLE}settle-writer"]
+    role = roles_in(trust("aws", "--json"))[f"{cloud_policy.ROLE}settle-writer"]
     assert [
         (one["Action"], one["Condition"]["StringEquals"]["id.fern.example:sub"]) for one in statements(role)
     ] == [
-        ("sts:AssumeRoleWithWebIdentity", [f"{fern.SETTLE}/narrow", f"{fern.SETTLE}/writer"]),
+        ("sts:AssumeRoleWithWebIdentity", [f"{cloud_policy.SETTLE}/narrow", f"{cloud_policy.SETTLE}/writer"]),
         (
             ["sts:AssumeRoleWithWebIdentity", "sts:TagSession", "sts:SetSourceIdentity"],
             "spiffe://fern.example/ci/release/deploy",
@@ -70,7 +70,7 @@ def test_only_the_subject_that_sets_tags_may_set_them(trust):
     ("flags", "pattern"), [([], "apps/*/*/shared"), (["--set", "namespace=shop-eu"], "apps/shop-eu/*/shared")]
 )
 def test_a_pattern_comes_only_with_the_tokens_word_for_the_role(trust, flags, pattern):
-    [statement] = statements(roles_in(trust("aws", "--json", *flags))[f"{fern.ROLE}apps"])
+    [statement] = statements(roles_in(trust("aws", "--json", *flags))[f"{cloud_policy.ROLE}apps"])
     assert statement["Condition"] == {
         "StringEquals": {"id.fern.example:aud": "sts.amazonaws.com"},
         "StringLike": {"id.fern.example:sub": f"spiffe://fern.example/{pattern}"},
@@ -81,7 +81,7 @@ def test_a_pattern_comes_only_with_the_tokens_word_for_the_role(trust, flags, pa
 def test_each_value_gets_its_own_role_and_subject(trust):
     result = trust("aws", "--json", *SHOP)
     for namespace in ("shop-eu", "shop-us"):
-        [statement] = statements(roles_in(result)[f"{fern.ROLE}app-{namespace}"])
+        [statement] = statements(roles_in(result)[f"{cloud_policy.ROLE}app-{namespace}"])
         subject = statement["Condition"]["StringEquals"]["id.fern.example:sub"]
         assert subject == f"spiffe://fern.example/apps/{namespace}/web/own"
     assert not result.err
@@ -96,18 +96,24 @@ def test_a_template_without_values_is_named_as_left_out_in_the_file_too(trust, c
 
 def test_google_gets_a_provider_in_each_project_and_a_binding_for_each_subject(trust):
     made = trust("gcp", "--format", "json", *SHOP).json
-    direct, peek = f"{fern.SETTLE}/direct", f"{fern.SETTLE}/peek"
-    assert [provider["name"] for provider in made["providers"]] == [fern.OTHER_PROVIDER, fern.PROVIDER]
+    direct, peek = f"{cloud_policy.SETTLE}/direct", f"{cloud_policy.SETTLE}/peek"
+    assert [provider["name"] for provider in made["providers"]] == [
+        cloud_policy.OTHER_PROVIDER,
+        cloud_policy.PROVIDER,
+    ]
     assert made["providers"][0]["attributeCondition"] == f'assertion.sub in ["{direct}", "{peek}"]'
     assert made["providers"][0]["oidc"] == {
         "issuerUri": ISSUER,
-        "allowedAudiences": [f"//iam.googleapis.com/{fern.OTHER_PROVIDER}"],
+        "allowedAudiences": [f"//iam.googleapis.com/{cloud_policy.OTHER_PROVIDER}"],
     }
     assert {account["email"]: account["members"] for account in made["serviceAccounts"]} == {
-        fern.ACCOUNT: [f"{fern.MEMBER}{fern.SETTLE}/bucket", f"{fern.MEMBER}{fern.SETTLE}/viewer"],
+        cloud_policy.ACCOUNT: [
+            f"{cloud_policy.MEMBER}{cloud_policy.SETTLE}/bucket",
+            f"{cloud_policy.MEMBER}{cloud_policy.SETTLE}/viewer",
+        ],
         **{
             f"app-{name}@fern.iam.gserviceaccount.com": [
-                f"{fern.MEMBER}spiffe://fern.example/apps/{name}/web/data"
+                f"{cloud_policy.MEMBER}spiffe://fern.example/apps/{name}/web/data"
             ]
             for name in ("shop-eu", "shop-us")
         },
@@ -119,7 +125,7 @@ def test_entra_gets_a_credential_for_each_subject(trust):
         one["federatedIdentityCredentials"] for one in trust("azure", "--json", *SHOP).json["applications"]
     )
     assert [(one["issuer"], one["subject"], one["audiences"]) for one in settle] == [
-        (ISSUER, f"{fern.SETTLE}/entra", ["api://AzureADTokenExchange"])
+        (ISSUER, f"{cloud_policy.SETTLE}/entra", ["api://AzureADTokenExchange"])
     ]
     assert len({one["name"] for one in apps}) == 2
 
@@ -150,21 +156,22 @@ def test_one_template_makes_in_each_account_only_what_belongs_there(trust):
 
 
 def test_a_resources_name_does_not_change_when_others_come(trust):
-    identity = f'{{type: aws, role_arn: "{fern.ROLE}job-#"}}'
+    identity = f'{{type: aws, role_arn: "{cloud_policy.ROLE}job-#"}}'
     few, more = (
-        set(yaml.safe_load(trust("aws", policy=fern.many(n, identity)).out)["Resources"]) for n in (2, 12)
+        set(yaml.safe_load(trust("aws", policy=cloud_policy.many(n, identity)).out)["Resources"])
+        for n in (2, 12)
     )
     assert few < more
 
 
 def test_roles_whose_names_differ_only_in_punctuation_stay_apart(trust):
-    policy = fern.policy().replace("role/apps", "role/settle_writer")
+    policy = cloud_policy.policy().replace("role/apps", "role/settle_writer")
     assert trust("aws", policy=policy).out.count("Type: AWS::IAM::Role") == 3
 
 
-ONE_ROLE = f'{{type: aws, role_arn: "{fern.ROLE}all"}}'
-ONE_APPLICATION = f"{{type: azure, tenant_id: {fern.TENANT}, client_id: {fern.CLIENT}}}"
-ONE_PROVIDER = f"{{type: gcp, provider: {fern.PROVIDER}}}"
+ONE_ROLE = f'{{type: aws, role_arn: "{cloud_policy.ROLE}all"}}'
+ONE_APPLICATION = f"{{type: azure, tenant_id: {cloud_policy.TENANT}, client_id: {cloud_policy.CLIENT}}}"
+ONE_PROVIDER = f"{{type: gcp, provider: {cloud_policy.PROVIDER}}}"
 
 
 @pytest.mark.parametrize(
@@ -181,12 +188,17 @@ ONE_PROVIDER = f"{{type: gcp, provider: {fern.PROVIDER}}}"
         ("gcp", 50, ONE_PROVIDER, None),
         ("gcp", 80, ONE_PROVIDER, "close to the limit of 4096"),
         ("gcp", 100, ONE_PROVIDER, "admits the whole trust domain"),
-        ("gcp", 1, f"{ONE_PROVIDER[:-1]}, service_account: {fern.ACCOUNT}, ttl: 2h}}", "LifetimeExtension"),
+        (
+            "gcp",
+            1,
+            f"{ONE_PROVIDER[:-1]}, service_account: {cloud_policy.ACCOUNT}, ttl: 2h}}",
+            "LifetimeExtension",
+        ),
     ],
     ids=lambda value: str(value)[:12],
 )
 def test_warns_before_a_clouds_limit(trust, cloud, count, identity, warning):
-    result = trust(cloud, policy=fern.many(count, identity)).ok()
+    result = trust(cloud, policy=cloud_policy.many(count, identity)).ok()
     assert warning in result.err if warning else not result.err
 
 
@@ -223,7 +235,7 @@ def test_an_issuer_that_no_stack_has_is_warned_of(trust, issuer):
 
 def test_only_takes_a_tenant_in_either_case(trust):
     tenant = "0f6a1c52-7d3b-4e89-a1c4-52be90d7f311"
-    text = fern.policy().replace(fern.TENANT, tenant)
+    text = cloud_policy.policy().replace(cloud_policy.TENANT, tenant)
     assert tenant in trust("azure", "--only", tenant.upper(), policy=text).ok().out
 
 
@@ -231,13 +243,13 @@ def test_a_store_with_its_own_sts_gets_no_aws_trust(trust):
     store = (
         '{type: aws, role_arn: "arn:minio:iam:::role/x", sts_endpoint: "https://s3.example", audience: s3}'
     )
-    result = trust("aws", policy=fern.many(1, store))
+    result = trust("aws", policy=cloud_policy.many(1, store))
     assert (result.code, result.out) == (1, "")
     assert "set up its trust at its sts_endpoint" in result.err
 
 
 def test_a_trailing_slash_and_a_windows_file_change_nothing(trust):
-    windows = "\ufeff" + fern.policy().replace("\n", "\r\n")
+    windows = "\ufeff" + cloud_policy.policy().replace("\n", "\r\n")
     assert trust("aws", policy=windows, issuer=f" {ISSUER}/ ").ok().out == trust("aws").out
 
 

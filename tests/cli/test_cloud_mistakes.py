@@ -5,20 +5,20 @@ import time
 import pytest
 
 from carnet_local.server import Response
-from tests.support.clouds import fern
-from tests.support.clouds.scene import Scene
+from tests.support.clouds import cloud_policy
+from tests.support.clouds.deployment import Deployment
 from tests.support.platform import JWKS_PATH
 
 
 @pytest.fixture(scope="module")
-def _scene(module_stack, module_platform):
-    return Scene(module_stack, module_platform)
+def _deployment(module_stack, module_platform):
+    return Deployment(module_stack, module_platform)
 
 
 @pytest.fixture
-def scene(_scene):
-    yield _scene
-    _scene.platform.fail(None)
+def deployment(_deployment):
+    yield _deployment
+    _deployment.platform.fail(None)
 
 
 def names(result, *words):
@@ -27,22 +27,28 @@ def names(result, *words):
         assert word in result.text
 
 
-def explain(scene, token, identity, old="", new=""):
-    assert old in scene.policy
+def explain(deployment, token, identity, old="", new=""):
+    assert old in deployment.policy
     policy, token_file = (
-        scene.stack.file("policy.yaml", scene.policy.replace(old, new)),
-        scene.stack.file("t", token),
+        deployment.stack.file("policy.yaml", deployment.policy.replace(old, new)),
+        deployment.stack.file("t", token),
     )
-    return scene.stack.cli("explain", "--policy", policy, "--token-file", token_file, "--identity", identity)
+    return deployment.stack.cli(
+        "explain", "--policy", policy, "--token-file", token_file, "--identity", identity
+    )
 
 
-def test_with_no_mistake_all_three_commands_pass(scene):
-    scene.apply()
-    explain(scene, scene.platform.nomad(), "writer").ok()
-    scene.stack.cli("policy", "check", scene.stack.file("policy.yaml", scene.policy)).ok()
+def test_with_no_mistake_all_three_commands_pass(deployment):
+    deployment.apply()
+    explain(deployment, deployment.platform.nomad(), "writer").ok()
+    deployment.stack.cli("policy", "check", deployment.stack.file("policy.yaml", deployment.policy)).ok()
     trial = [flag for name in ("writer", "bucket", "entra", "vault") for flag in ("--identity", name)]
-    scene.doctor(
-        "--via-role", "auditor", "--token-file", scene.stack.file("t", scene.platform.nomad()), *trial
+    deployment.doctor(
+        "--via-role",
+        "auditor",
+        "--token-file",
+        deployment.stack.file("t", deployment.platform.nomad()),
+        *trial,
     ).ok()
 
 
@@ -74,23 +80,25 @@ SOURCE = {
 
 
 @pytest.mark.parametrize("mistake", SOURCE)
-def test_explain_names_on_the_sources_side(scene, mistake):
+def test_explain_names_on_the_sources_side(deployment, mistake):
     token, identity, cause = SOURCE[mistake]
-    names(explain(scene, token(scene.platform), identity), cause)
+    names(explain(deployment, token(deployment.platform), identity), cause)
 
 
-def test_doctor_names_a_cluster_that_hides_its_keys_from_anonymous_callers(scene):
-    scene.apply("audience: shop}", f'audience: shop, keys: {{type: url, url: "{scene.platform.jwks_url}"}}}}')
-    scene.platform.fail(lambda request: request.path == JWKS_PATH and Response(403))
-    names(scene.doctor(), "shop: from here, the source's key URL answered 403", "type: pushed")
-
-
-def test_doctor_names_a_bridge_that_was_never_started(scene):
-    pushed = "audience: carnet, keys: {type: pushed}, reported_by: bridge}"
-    scene.stack.apply(
-        scene.policy.replace("audience: carnet}", pushed) + "attestors: {bridge: {type: join_token}}"
+def test_doctor_names_a_cluster_that_hides_its_keys_from_anonymous_callers(deployment):
+    deployment.apply(
+        "audience: shop}", f'audience: shop, keys: {{type: url, url: "{deployment.platform.jwks_url}"}}}}'
     )
-    names(scene.doctor(), "west: no keys have been pushed", "carnet agents token bridge")
+    deployment.platform.fail(lambda request: request.path == JWKS_PATH and Response(403))
+    names(deployment.doctor(), "shop: from here, the source's key URL answered 403", "type: pushed")
+
+
+def test_doctor_names_a_bridge_that_was_never_started(deployment):
+    pushed = "audience: carnet, keys: {type: pushed}, reported_by: bridge}"
+    deployment.stack.apply(
+        deployment.policy.replace("audience: carnet}", pushed) + "attestors: {bridge: {type: join_token}}"
+    )
+    names(deployment.doctor(), "west: no keys have been pushed", "carnet agents token bridge")
 
 
 # In the policy
@@ -103,12 +111,14 @@ def test_doctor_names_a_bridge_that_was_never_started(scene):
         ("job: settle}", "job: 'sett*'}", "glob"),
     ],
 )
-def test_explain_names_in_the_policy(scene, old, new, cause):
-    names(explain(scene, scene.platform.nomad(), "writer", old, new), cause, "policy.yaml:11")
+def test_explain_names_in_the_policy(deployment, old, new, cause):
+    names(explain(deployment, deployment.platform.nomad(), "writer", old, new), cause, "policy.yaml:11")
 
 
-def test_explain_names_a_name_where_an_id_belongs(scene):
-    result = explain(scene, scene.platform.github(aud="ci"), "deploy", "_id: 77", "_id: fern/settle")
+def test_explain_names_a_name_where_an_id_belongs(deployment):
+    result = explain(
+        deployment, deployment.platform.github(aud="ci"), "deploy", "_id: 77", "_id: fern/settle"
+    )
     names(result, "a name where an id belongs", "'77'")
 
 
@@ -124,34 +134,34 @@ def test_explain_names_a_name_where_an_id_belongs(scene):
         ("audience: ci}", 'audience: ci, attributes: {team: "https://example.com/team"}}', "~1~1example.com"),
     ],
 )
-def test_policy_check_names(scene, old, new, cause):
-    result = scene.stack.cli(
-        "policy", "check", scene.stack.file("policy.yaml", scene.policy.replace(old, new))
+def test_policy_check_names(deployment, old, new, cause):
+    result = deployment.stack.cli(
+        "policy", "check", deployment.stack.file("policy.yaml", deployment.policy.replace(old, new))
     )
     names(result, "policy.yaml:", cause)
 
 
-def test_policy_check_warns_of_a_session_that_boto3_would_fetch_for_every_call(scene):
-    short = scene.stack.file("policy.yaml", scene.policy.replace("ttl: 4h", "ttl: 15m"))
-    assert "use 30m or more" in scene.stack.cli("policy", "check", short).ok().text
+def test_policy_check_warns_of_a_session_that_boto3_would_fetch_for_every_call(deployment):
+    short = deployment.stack.file("policy.yaml", deployment.policy.replace("ttl: 4h", "ttl: 15m"))
+    assert "use 30m or more" in deployment.stack.cli("policy", "check", short).ok().text
 
 
 # On the cloud's side
 
 
-def provider_with(scene, *, suffix="", audience="sts.amazonaws.com"):
-    scene.iam.delete_open_id_connect_provider(OpenIDConnectProviderArn=scene.provider)
-    scene.iam.create_open_id_connect_provider(Url=scene.stack.url + suffix, ClientIDList=[audience])
+def provider_with(deployment, *, suffix="", audience="sts.amazonaws.com"):
+    deployment.iam.delete_open_id_connect_provider(OpenIDConnectProviderArn=deployment.provider)
+    deployment.iam.create_open_id_connect_provider(Url=deployment.stack.url + suffix, ClientIDList=[audience])
 
 
-def role_under_a_path(scene):
-    scene.iam.delete_role(RoleName="settle-writer")
-    scene.iam.create_role(RoleName="settle-writer", Path="/team/", AssumeRolePolicyDocument="{}")
+def role_under_a_path(deployment):
+    deployment.iam.delete_role(RoleName="settle-writer")
+    deployment.iam.create_role(RoleName="settle-writer", Path="/team/", AssumeRolePolicyDocument="{}")
 
 
-def session_capped_at_an_hour(scene):
-    scene.apply('settle-writer"}', 'settle-writer", ttl: 4h}')
-    scene.iam.update_role(RoleName="settle-writer", MaxSessionDuration=3600)
+def session_capped_at_an_hour(deployment):
+    deployment.apply('settle-writer"}', 'settle-writer", ttl: 4h}')
+    deployment.iam.update_role(RoleName="settle-writer", MaxSessionDuration=3600)
 
 
 AWS = {
@@ -170,11 +180,11 @@ AWS = {
         "AccessDenied",
         "no such role",
     ),
-    "a role under a path": (role_under_a_path, "AccessDenied", f"is {fern.ROLE}team/settle-writer"),
+    "a role under a path": (role_under_a_path, "AccessDenied", f"is {cloud_policy.ROLE}team/settle-writer"),
     "a subject with a capital": (
         lambda s: s.edit_trust("settle/writer", "Settle/writer"),
         "AccessDenied",
-        f"/Settle/writer', and Carnet sends '{fern.SETTLE}/writer'",
+        f"/Settle/writer', and Carnet sends '{cloud_policy.SETTLE}/writer'",
     ),
     "a condition key with the scheme": (
         lambda s: s.edit_trust(f'"{s.name}:sub', f'"http://{s.name}:sub'),
@@ -190,35 +200,37 @@ AWS = {
 
 
 @pytest.mark.parametrize("mistake", AWS)
-def test_doctor_names_what_aws_refuses(scene, mistake):
+def test_doctor_names_what_aws_refuses(deployment, mistake):
     plant, cloud_code, cause = AWS[mistake]
-    scene.apply()
-    plant(scene)
-    reply = scene.stack.aws_credentials(scene.platform.nomad(), "writer")
+    deployment.apply()
+    plant(deployment)
+    reply = deployment.stack.aws_credentials(deployment.platform.nomad(), "writer")
     assert (reply.status_code, reply.json()["code"], reply.json()["cloud_code"]) == (
         424,
         "cloud_refused",
         cloud_code,
     )
-    names(scene.doctor("--via-role", "auditor"), cause)
+    names(deployment.doctor("--via-role", "auditor"), cause)
 
 
-def test_doctor_names_trust_that_does_not_allow_tags(scene):
-    scene.apply()
-    scene.edit_trust('"sts:TagSession", ', "")
-    assert scene.stack.aws_credentials(scene.platform.github(aud="ci"), "deploy").status_code == 424
+def test_doctor_names_trust_that_does_not_allow_tags(deployment):
+    deployment.apply()
+    deployment.edit_trust('"sts:TagSession", ', "")
+    assert deployment.stack.aws_credentials(deployment.platform.github(aud="ci"), "deploy").status_code == 424
     names(
-        scene.doctor("--via-role", "auditor"),
+        deployment.doctor("--via-role", "auditor"),
         "does not admit ci/release/deploy: the actions lack sts:TagSession",
     )
 
 
-def google(scene):
-    return scene.clouds.google.providers[fern.PROVIDER]
+def google(deployment):
+    return deployment.clouds.google.providers[cloud_policy.PROVIDER]
 
 
-def entra(scene):
-    return scene.clouds.entra.applications[f"{fern.TENANT}/{fern.CLIENT}"].federated_identity_credentials[0]
+def entra(deployment):
+    return deployment.clouds.entra.applications[
+        f"{cloud_policy.TENANT}/{cloud_policy.CLIENT}"
+    ].federated_identity_credentials[0]
 
 
 OTHER_CLOUDS = {
@@ -243,24 +255,28 @@ OTHER_CLOUDS = {
         "entra",
         "has Carnet's issuer",
     ),
-    "Entra's subject": (lambda s: setattr(entra(s), "subject", fern.SETTLE), "entra", "has this subject"),
+    "Entra's subject": (
+        lambda s: setattr(entra(s), "subject", cloud_policy.SETTLE),
+        "entra",
+        "has this subject",
+    ),
 }
 
 
 @pytest.mark.parametrize("mistake", OTHER_CLOUDS)
-def test_explain_names_what_google_and_entra_refuse(scene, mistake):
+def test_explain_names_what_google_and_entra_refuse(deployment, mistake):
     plant, identity, cause = OTHER_CLOUDS[mistake]
-    scene.apply()
-    plant(scene)
-    refused = scene.stack.exchange(scene.platform.nomad(), identity, access_token=True).json()
+    deployment.apply()
+    plant(deployment)
+    refused = deployment.stack.exchange(deployment.platform.nomad(), identity, access_token=True).json()
     assert refused["code"] == "cloud_refused"
-    names(scene.stack.cli("explain", refused["request_id"]), refused["cloud_code"], cause)
+    names(deployment.stack.cli("explain", refused["request_id"]), refused["cloud_code"], cause)
 
 
-def test_doctor_names_them_too_when_given_a_token(scene):
-    scene.apply()
-    scene.clouds.google.service_accounts.clear()
-    result = scene.doctor(
-        "--token-file", scene.stack.file("t", scene.platform.nomad()), "--identity", "bucket"
+def test_doctor_names_them_too_when_given_a_token(deployment):
+    deployment.apply()
+    deployment.clouds.google.service_accounts.clear()
+    result = deployment.doctor(
+        "--token-file", deployment.stack.file("t", deployment.platform.nomad()), "--identity", "bucket"
     )
     names(result, "the cloud refused with PERMISSION_DENIED", "roles/iam.workloadIdentityUser")

@@ -11,17 +11,17 @@ from carnet.api import routes
 from carnet_local.aws import aws_error
 from carnet_local.server import Response, Server, json_response
 from tests.support.agents import joined
-from tests.support.clouds import fern
-from tests.support.clouds.scene import Scene
+from tests.support.clouds import cloud_policy
+from tests.support.clouds.deployment import Deployment
 
 STRANGER = "arn:aws:iam::999999999999:role/stranger"
 
 
 @pytest.fixture
-def scene(stack, platform):
-    scene = Scene(stack, platform)
-    scene.apply()
-    return scene
+def deployment(stack, platform):
+    deployment = Deployment(stack, platform)
+    deployment.apply()
+    return deployment
 
 
 def one(lines, *words):
@@ -29,80 +29,87 @@ def one(lines, *words):
     assert len(found) == 1, lines
 
 
-def test_a_healthy_stack_passes_and_says_what_it_did_not_see(scene):
-    scene.stack.run_schedule("exchange")
-    code, passed = scene.findings("ok", "--via-role", "auditor")
+def test_a_healthy_stack_passes_and_says_what_it_did_not_see(deployment):
+    deployment.stack.run_schedule("exchange")
+    code, passed = deployment.findings("ok", "--via-role", "auditor")
     assert code == 0
     assert {line.partition(",")[0] for line in passed} == {
         *("discovery", "clock", "key", "who may sign", "rotation", "source keys", "aws provider", "aws role")
     }
-    one(passed, f"{fern.OTHER_ROLE}batch/settle-reader: it trusts payments/settle/reader, for up to 4h")
-    one(passed, f"{fern.ROLE}apps: it trusts apps/*/*/shared")
+    one(
+        passed,
+        f"{cloud_policy.OTHER_ROLE}batch/settle-reader: it trusts payments/settle/reader, for up to 4h",
+    )
+    one(passed, f"{cloud_policy.ROLE}apps: it trusts apps/*/*/shared")
 
-    code, unchecked = scene.findings("unchecked", "--strict")
+    code, unchecked = deployment.findings("unchecked", "--strict")
     assert code == 1
-    one(unchecked, f"{fern.ROLE}settle-writer: no credentials for account 111122223333")
+    one(unchecked, f"{cloud_policy.ROLE}settle-writer: no credentials for account 111122223333")
     one(unchecked, "app-${namespace}: its name is a template")
-    one(unchecked, "google provider", fern.PROVIDER)
-    one(unchecked, "entra application", fern.CLIENT)
+    one(unchecked, "google provider", cloud_policy.PROVIDER)
+    one(unchecked, "entra application", cloud_policy.CLIENT)
 
-    text = scene.doctor().ok().out
+    text = deployment.doctor().ok().out
     assert text.endswith(f"0 warning, {len(unchecked)} unchecked, 0 failed\n")
     assert "\x1b" not in text
 
 
-def test_a_profile_reaches_another_account_and_a_file_is_checked_before_it_is_applied(scene):
-    keys = scene.stack.aws.add_principal("arn:aws:iam::111122223333:user/auditor")
+def test_a_profile_reaches_another_account_and_a_file_is_checked_before_it_is_applied(deployment):
+    keys = deployment.stack.aws.add_principal("arn:aws:iam::111122223333:user/auditor")
     profile = f"[pay]\naws_access_key_id = {keys.access_key}\naws_secret_access_key = {keys.secret_key}\n"
-    env = {"AWS_SHARED_CREDENTIALS_FILE": str(scene.stack.file("credentials", profile))}
-    proposed = scene.stack.file("policy.yaml", scene.policy.replace("      writer:", "      author:"))
+    env = {"AWS_SHARED_CREDENTIALS_FILE": str(deployment.stack.file("credentials", profile))}
+    proposed = deployment.stack.file(
+        "policy.yaml", deployment.policy.replace("      writer:", "      author:")
+    )
     flags = ["--profile", "pay", "--policy", proposed, "--set", "namespace=shop-eu"]
-    code, failed = scene.findings("failed", *flags, env=env)
+    code, failed = deployment.findings("failed", *flags, env=env)
     assert (code, len(failed)) == (1, 2)
     one(failed, "does not admit payments/settle/author")
-    one(failed, f"{fern.ROLE}app-shop-eu: there is no such role")
-    assert scene.doctor("--profile", "missing", env=env).code == 2
+    one(failed, f"{cloud_policy.ROLE}app-shop-eu: there is no such role")
+    assert deployment.doctor("--profile", "missing", env=env).code == 2
 
 
-def test_trust_that_people_wrote_themselves(scene):
-    scene.edit_trust("apps/*/*/shared", "apps/shop-eu/web/shared", role="apps")
-    scene.edit_trust('"StringEquals": {', '"IpAddress": {"aws:SourceIp": "192.0.2.0/24"}, "StringEquals": {')
-    code, unchecked = scene.findings("unchecked", "--via-role", "auditor")
+def test_trust_that_people_wrote_themselves(deployment):
+    deployment.edit_trust("apps/*/*/shared", "apps/shop-eu/web/shared", role="apps")
+    deployment.edit_trust(
+        '"StringEquals": {', '"IpAddress": {"aws:SourceIp": "192.0.2.0/24"}, "StringEquals": {'
+    )
+    code, unchecked = deployment.findings("unchecked", "--via-role", "auditor")
     assert code == 0
     assert any(
         "settle-writer: the condition IpAddress on aws:SourceIp cannot be judged" in line
         for line in unchecked
     )
 
-    scene.apply()
-    scene.edit_trust(', "Bool": {"sts:RoleAuthorizedByIdp": "true"}', "", role="apps")
-    _, [failed] = scene.findings("failed", "--via-role", "auditor")
+    deployment.apply()
+    deployment.edit_trust(', "Bool": {"sts:RoleAuthorizedByIdp": "true"}', "", role="apps")
+    _, [failed] = deployment.findings("failed", "--via-role", "auditor")
     assert "role/apps: its trust policy admits subjects that the policy does not give" in failed
 
 
-def test_what_it_may_not_read_is_unchecked_and_never_passed(scene, monkeypatch):
-    outsider = scene.stack.aws.add_principal(f"arn:aws:iam::{scene.stack.account}:user/outsider")
-    _, passed = scene.findings("ok", env=outsider.environment)
+def test_what_it_may_not_read_is_unchecked_and_never_passed(deployment, monkeypatch):
+    outsider = deployment.stack.aws.add_principal(f"arn:aws:iam::{deployment.stack.account}:user/outsider")
+    _, passed = deployment.findings("ok", env=outsider.environment)
     assert [line.partition(",")[0] for line in passed] == ["discovery", "clock"]
-    _, unchecked = scene.findings("unchecked", env=outsider.environment)
+    _, unchecked = deployment.findings("unchecked", env=outsider.environment)
     assert [line.partition(",")[0] for line in unchecked] == ["operator", "keys", "sources", "clouds"]
 
-    def forbid_kms_and_iam(request, respond=scene.stack.aws_server.respond):
+    def forbid_kms_and_iam(request, respond=deployment.stack.aws_server.respond):
         credential = request.headers.get("authorization", "")
-        is_ours = scene.stack.operator.access_key in credential
+        is_ours = deployment.stack.operator.access_key in credential
         if "/iam/" in credential or ("/kms/" in credential and is_ours):
             return aws_error(request, 403, "AccessDenied", "no")
         return respond(request)
 
-    monkeypatch.setattr(scene.stack.aws_server, "respond", forbid_kms_and_iam)
-    checks = json.loads(scene.doctor("--json", "--via-role", "auditor").ok().out)["checks"]
+    monkeypatch.setattr(deployment.stack.aws_server, "respond", forbid_kms_and_iam)
+    checks = json.loads(deployment.doctor("--json", "--via-role", "auditor").ok().out)["checks"]
     blind = [one for one in checks if one["check"] in ("key", "who may sign", "aws provider", "aws role")]
     assert len(blind) == 10
     assert {one["status"] for one in blind} == {"unchecked"}
 
 
-def test_keys_that_someone_has_tampered_with(scene, platform):
-    stack, kms, s3 = scene.stack, scene.stack.client("kms"), scene.stack.client("s3")
+def test_keys_that_someone_has_tampered_with(deployment, platform):
+    stack, kms, s3 = deployment.stack, deployment.stack.client("kms"), deployment.stack.client("s3")
     keys = {key.state: key for key in stack.admin.call(routes.LIST_KEYS).keys}
     active, prepared = keys["active"], keys["prepared"]
 
@@ -117,7 +124,7 @@ def test_keys_that_someone_has_tampered_with(scene, platform):
     s3.put_object(Bucket=stack.bucket, Key="public/jwks.json", Body=json.dumps({"keys": swapped}))
     stack.cold("discovery")
 
-    code, failed = scene.findings("failed")
+    code, failed = deployment.findings("failed")
     assert (code, len(failed)) == (1, 5)
     one(failed, "jwks.json: it holds a key that is not Carnet's")
     one(failed, active.kid, "not published as KMS holds it")
@@ -126,28 +133,28 @@ def test_keys_that_someone_has_tampered_with(scene, platform):
     one(failed, prepared.kid, "a grant", STRANGER)
 
 
-def test_sources_and_bridges_that_fall_silent(scene, platform):
-    pushed = scene.policy.replace(
+def test_sources_and_bridges_that_fall_silent(deployment, platform):
+    pushed = deployment.policy.replace(
         "audience: carnet}", "audience: carnet, keys: {type: pushed}, reported_by: bridge}"
     )
-    scene.stack.apply(pushed + "attestors: {bridge: {type: join_token}}")
-    assert joined(scene.stack, "bridge").push("west", platform.jwks).ok
-    scene.stack.run_schedule("exchange")
+    deployment.stack.apply(pushed + "attestors: {bridge: {type: join_token}}")
+    assert joined(deployment.stack, "bridge").push("west", platform.jwks).ok
+    deployment.stack.run_schedule("exchange")
     platform.fail("error")
-    code, warned = scene.findings("warning")
+    code, warned = deployment.findings("warning")
     assert code == 0
     one(warned, "shop: from here, the source's discovery URL answered 500; the broker last fetched them")
 
     platform.fail(None)
-    scene.stack.advance(3600)
-    _, failed = scene.findings("failed")
+    deployment.stack.advance(3600)
+    _, failed = deployment.findings("failed")
     one(failed, "bridge, west: it has been silent for 1h")
     one(failed, "shop: they can be fetched from here, but the broker last fetched them 1h")
 
 
 def test_a_wrong_clock_and_no_policy(stack, platform):
     with time_machine.travel(time.time() - 150, tick=True):  # the functions keep the true time
-        _, failed = Scene(stack, platform).findings("failed")
+        _, failed = Deployment(stack, platform).findings("failed")
     one(failed, "clock", "behind the broker's")
     one(failed, "policy, in force: there is none")
 

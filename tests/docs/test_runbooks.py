@@ -9,7 +9,7 @@ import jwt
 import pytest
 
 from tests.support.agents import HttpAgent, joined
-from tests.support.fern import outcome
+from tests.support.outcomes import outcome
 from tests.support.paths import ROOT
 
 PAGE = (ROOT / "docs/operations/runbooks.md").read_text()

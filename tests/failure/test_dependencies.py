@@ -9,9 +9,9 @@ import os
 
 import pytest
 
-from tests.support.failure import situations as s
-from tests.support.failure.scene import ROUTES, Scene, bugs
-from tests.support.failure.situations import ISSUED, answer
+from tests.support.failure import cases as s
+from tests.support.failure.cases import ISSUED, answer
+from tests.support.failure.route_driver import ROUTES, RouteDriver, bugs
 
 # Changes of policy come last, since each makes later stops and blocks read one more old policy.
 SITUATIONS = [
@@ -33,27 +33,27 @@ WRITES = {"PutItem", "TransactWriteItems", "PutObject"}
 
 
 @pytest.fixture(scope="module")
-def scene(module_stack, module_platform):
-    scene = Scene(module_stack, module_platform)
-    scene.x509 = False  # for the changes of policy, which come after the certificates
-    for warming in (scene.exchange(), scene.fetch(), scene.report()):
-        scene.do(warming)
-    return scene
+def driver(module_stack, module_platform):
+    driver = RouteDriver(module_stack, module_platform)
+    driver.x509 = False  # for the changes of policy, which come after the certificates
+    for warming in (driver.exchange(), driver.fetch(), driver.report()):
+        driver.do(warming)
+    return driver
 
 
-def begin(scene, situation):
-    case = situation(scene)
+def begin(driver, situation):
+    case = situation(driver)
     function = ROUTES[case.ask.route].function
     if case.cold:
-        scene.stack.cold(function)
+        driver.stack.cold(function)
     return case, function
 
 
-def calls_of(scene, situation):
+def calls_of(driver, situation):
     """Each AWS call of a healthy request, as the arguments that make a fault start there."""
-    case, function = begin(scene, situation)
-    with scene.stack.recording(function) as calls:
-        assert answer(scene.send(case.ask)) == case.right
+    case, function = begin(driver, situation)
+    with driver.stack.recording(function) as calls:
+        assert answer(driver.send(case.ask)) == case.right
     names = [(call.service, call.operation) for call in calls]
     return [
         {"service": service, "operation": operation, "nth": names[: at + 1].count((service, operation))}
@@ -61,11 +61,11 @@ def calls_of(scene, situation):
     ]
 
 
-def endure(scene, situation, **fault):
+def endure(driver, situation, **fault):
     """The right answer or a retryable one, nothing half done, and the right answer once the fault is over."""
-    case, function = begin(scene, situation)
-    with scene.stack.fail(function=function, **fault):
-        reply = scene.send(case.ask)
+    case, function = begin(driver, situation)
+    with driver.stack.fail(function=function, **fault):
+        reply = driver.send(case.ask)
     said = answer(reply)
     assert said in (case.right, "unavailable"), fault
     if said == "unavailable" and reply.status_code != 200:
@@ -74,14 +74,14 @@ def endure(scene, situation, **fault):
         in_force = case.parts()
         assert all(in_force) or (said == "unavailable" and not any(in_force)), (fault, said, in_force)
     if said == "unavailable":
-        assert retried(scene, case, reply) == case.right, fault
+        assert retried(driver, case, reply) == case.right, fault
         assert not case.parts or all(case.parts()), fault
     return reply
 
 
-def retried(scene, case, reply):
-    scene.stack.advance(int(reply.headers.get("Retry-After", 1)))
-    return answer(scene.send(case.ask))
+def retried(driver, case, reply):
+    driver.stack.advance(int(reply.headers.get("Retry-After", 1)))
+    return answer(driver.send(case.ask))
 
 
 def assert_audited(stack, replies):
@@ -99,33 +99,33 @@ def assert_audited(stack, replies):
     ("service", "kind"),
     [*itertools.product(["dynamodb", "kms"], ["error", "throttle", "cut"]), ("dynamodb", "unprocessed")],
 )
-def test_one_blip_is_ridden_out(scene, service, kind):
-    case = s.renewal(scene)
-    with scene.stack.fail(service, kind, times=1) as blip:
-        assert answer(scene.send(case.ask)) == ISSUED
+def test_one_blip_is_ridden_out(driver, service, kind):
+    case = s.renewal(driver)
+    with driver.stack.fail(service, kind, times=1) as blip:
+        assert answer(driver.send(case.ask)) == ISSUED
     assert blip.hits == 1
 
 
-def test_an_outage_is_never_a_denial_however_often_it_is_asked(scene):
-    case = s.key_just_pushed(scene)
-    with scene.stack.fail("dynamodb", "nonsense"):
-        assert {answer(scene.send(case.ask)) for _ in range(5)} == {"unavailable"}
+def test_an_outage_is_never_a_denial_however_often_it_is_asked(driver):
+    case = s.key_just_pushed(driver)
+    with driver.stack.fail("dynamodb", "nonsense"):
+        assert {answer(driver.send(case.ask)) for _ in range(5)} == {"unavailable"}
 
 
 @pytest.mark.parametrize("situation", SITUATIONS)
-def test_a_fault_at_each_call(scene, situation):
+def test_a_fault_at_each_call(driver, situation):
     kinds = itertools.islice(itertools.cycle(FAULTS), SITUATIONS.index(situation), None)
     replies = []
-    for call in calls_of(scene, situation):
+    for call in calls_of(driver, situation):
         for kind in FAULTS if os.environ.get("CARNET_TEST_THOROUGH") else [next(kinds)]:
-            replies.append(endure(scene, situation, kind=kind, **call))
+            replies.append(endure(driver, situation, kind=kind, **call))
         if call["operation"] in WRITES:
             # The write takes effect and its reply is lost: once, and then every time.
-            replies.append(endure(scene, situation, kind="cut", after=True, times=1, **call))
+            replies.append(endure(driver, situation, kind="cut", after=True, times=1, **call))
             assert answer(replies[-1]) != "unavailable"
-            replies.append(endure(scene, situation, kind="cut", after=True, **call))
+            replies.append(endure(driver, situation, kind="cut", after=True, **call))
     assert "unavailable" in map(answer, replies)
-    assert_audited(scene.stack, replies)
+    assert_audited(driver.stack, replies)
 
 
 @pytest.mark.parametrize(
@@ -140,8 +140,8 @@ def test_a_fault_at_each_call(scene, situation):
         (s.policy_change, "s3", "PutObject"),
     ],
 )
-def test_every_fault_of_a_call_that_cannot_be_done_without(scene, situation, service, operation):
+def test_every_fault_of_a_call_that_cannot_be_done_without(driver, situation, service, operation):
     kinds = FAULTS + ["unprocessed"] * (operation == "BatchGetItem")
-    replies = [endure(scene, situation, service=service, operation=operation, kind=kind) for kind in kinds]
+    replies = [endure(driver, situation, service=service, operation=operation, kind=kind) for kind in kinds]
     assert {answer(reply) for reply in replies} == {"unavailable"}
-    assert_audited(scene.stack, replies)
+    assert_audited(driver.stack, replies)

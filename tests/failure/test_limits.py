@@ -18,30 +18,30 @@ from carnet_authoring.policy_file import parse_policy
 from carnet_local.server import Response
 from fuzz.seeds import NOW, lines
 from fuzz.targets import TARGETS
-from tests.support.failure.scene import ROUTES, Scene, admin, bugs, csr, fresh, instances, upload
-from tests.support.failure.situations import DONE, ISSUED, answer
+from tests.support.failure.cases import DONE, ISSUED, answer
+from tests.support.failure.route_driver import ROUTES, RouteDriver, admin, bugs, csr, fresh, instances, upload
 
 MORE_MEMORY = 256 * MIB  # than an instance has when it is capped
 MORE_CPU = 5  # seconds
 
 
 @pytest.fixture(scope="module")
-def scene(module_stack, module_platform):
+def driver(module_stack, module_platform):
     module_platform.rotate("ES256")
-    scene = Scene(module_stack, module_platform)
-    for warming in (scene.batch({"identity": "vault"}), scene.report(), scene.review()):
-        scene.do(warming)
-    return scene
+    driver = RouteDriver(module_stack, module_platform)
+    for warming in (driver.batch({"identity": "vault"}), driver.report(), driver.review()):
+        driver.do(warming)
+    return driver
 
 
-def capped(scene, ask):
+def capped(driver, ask):
     """Past its memory an instance answers 503, and past its CPU time it is killed, which is a 500."""
-    for instance in instances(scene.stack, ROUTES[ask.route].function):
+    for instance in instances(driver.stack, ROUTES[ask.route].function):
         cpu, memory = int(sum(instance.cpu_times()[:2])) + 1, instance.memory_info().data
         instance.rlimit(psutil.RLIMIT_CPU, (cpu + MORE_CPU, psutil.RLIM_INFINITY))
         instance.rlimit(psutil.RLIMIT_DATA, (memory + MORE_MEMORY, psutil.RLIM_INFINITY))
-    reply = scene.send(ask)
-    assert [line["detail"] for line in bugs(scene.stack, request_id=reply.headers.get("x-request-id"))] == []
+    reply = driver.send(ask)
+    assert [line["detail"] for line in bugs(driver.stack, request_id=reply.headers.get("x-request-id"))] == []
     return answer(reply)
 
 
@@ -53,83 +53,83 @@ def nested(depth):
     return [nested(depth - 1)] if depth else 0
 
 
-def json_body(scene, size):
-    return padded(scene.batch({"identity": "vault"}), size)
+def json_body(driver, size):
+    return padded(driver.batch({"identity": "vault"}), size)
 
 
-def form_body(scene, size):
-    ask = scene.exchange()
+def form_body(driver, size):
+    ask = driver.exchange()
     return replace(ask, form=ask.form | {"x": "x" * (size - len(urlencode(ask.form) + "&x="))})
 
 
-def form_fields(scene, count):
-    ask = scene.exchange()
+def form_fields(driver, count):
+    ask = driver.exchange()
     return replace(ask, form=ask.form | {f"x{number}": "x" for number in range(count - len(ask.form))})
 
 
-def token_size(scene, size):
+def token_size(driver, size):
     """Base64 skips one length in four, so both the header and the claims are padded."""
-    near = (size - len(scene.platform.nomad(pad="", header={"pad": ""}))) * 3 // 4
+    near = (size - len(driver.platform.nomad(pad="", header={"pad": ""}))) * 3 // 4
     tokens = (
-        scene.platform.nomad(pad="x" * (near - less), header={"pad": "x" * more})
+        driver.platform.nomad(pad="x" * (near - less), header={"pad": "x" * more})
         for less in range(4)
         for more in range(4)
     )
-    return scene.exchange(next(token for token in tokens if len(token) == size))
+    return driver.exchange(next(token for token in tokens if len(token) == size))
 
 
-def token_life(scene, seconds):
-    return scene.exchange(scene.platform.nomad(ttl=seconds))
+def token_life(driver, seconds):
+    return driver.exchange(driver.platform.nomad(ttl=seconds))
 
 
-def claim_depth(scene, depth):
-    return scene.exchange(scene.platform.nomad(deep=nested(depth - 1)))
+def claim_depth(driver, depth):
+    return driver.exchange(driver.platform.nomad(deep=nested(depth - 1)))
 
 
-def allocation_id(scene, size):
-    return scene.exchange(scene.platform.nomad(allocation=fresh().ljust(size, "x")))
+def allocation_id(driver, size):
+    return driver.exchange(driver.platform.nomad(allocation=fresh().ljust(size, "x")))
 
 
-def batch_items(scene, count):
-    return scene.batch(*[{"identity": "vault"}] * count)
+def batch_items(driver, count):
+    return driver.batch(*[{"identity": "vault"}] * count)
 
 
-def csr_size(scene, size):
-    return scene.batch({"identity": "tls", "csr": csr().ljust(size, "\n")})
+def csr_size(driver, size):
+    return driver.batch({"identity": "tls", "csr": csr().ljust(size, "\n")})
 
 
-def pushed_key_set(scene, size):
-    return padded(scene.push(scene.platform.jwks), size)
+def pushed_key_set(driver, size):
+    return padded(driver.push(driver.platform.jwks), size)
 
 
-def report_entries(scene, count):
-    return scene.report(*[{"id": fresh(), "status": "stopped"}] * count)
+def report_entries(driver, count):
+    return driver.report(*[{"id": fresh(), "status": "stopped"}] * count)
 
 
-def reported_attributes(scene, size):
+def reported_attributes(driver, size):
     attributes = {"job": "x" * (size - len('{"job":""}'))}
-    return scene.report({"id": fresh(), "status": "running", "attributes": attributes})
+    return driver.report({"id": fresh(), "status": "running", "attributes": attributes})
 
 
-def review_size(scene, size):
-    return padded(scene.review(), size)
+def review_size(driver, size):
+    return padded(driver.review(), size)
 
 
-def join_token_life(scene, seconds):
+def join_token_life(driver, seconds):
     return admin("agents/token", attestor="hosts", ttl=seconds)
 
 
-def block_reason(scene, size):
+def block_reason(driver, size):
     return admin("block", block={"kind": "workload", "name": "other"}, reason="x" * size)
 
 
-def policy_size(scene, size):
-    compiled = parse_policy(scene.policy().encode(), "policy.yaml").compiled
+def policy_size(driver, size):
+    compiled = parse_policy(driver.policy().encode(), "policy.yaml").compiled
     return upload(gzip.compress(msgspec.json.encode(compiled).ljust(size), 1))
 
 
-def policy_upload(scene, size):
-    return padded(scene.apply(scene.policy()), size)
+def policy_upload(driver, size):
+    return padded(driver.apply(driver.policy()), size)
 
 
 @pytest.mark.parametrize(
@@ -154,20 +154,20 @@ def policy_upload(scene, size):
         (policy_upload, 4 * MIB, DONE, "too_large"),
     ],
 )
-def test_at_a_limit_and_one_past_it(scene, make, limit, within, beyond):
-    assert [capped(scene, make(scene, size)) for size in (limit, limit + 1)] == [within, beyond]
+def test_at_a_limit_and_one_past_it(driver, make, limit, within, beyond):
+    assert [capped(driver, make(driver, size)) for size in (limit, limit + 1)] == [within, beyond]
 
 
 @pytest.mark.parametrize(("size", "said"), [(256 * KIB, ISSUED), (256 * KIB + 1, "unavailable")])
-def test_the_size_of_a_fetched_key_set(scene, size, said):
-    platform = scene.platform
+def test_the_size_of_a_fetched_key_set(driver, size, said):
+    platform = driver.platform
     kid = platform.add_key(algorithm="ES256")
     document = json.dumps(platform.jwks).encode().ljust(size)
     platform.fail(
         lambda request: Response(200, document) if platform.jwks_url.endswith(request.path) else None
     )
-    scene.stack.advance(10)
-    assert capped(scene, scene.exchange(platform.nomad(kid=kid))) == said
+    driver.stack.advance(10)
+    assert capped(driver, driver.exchange(platform.nomad(kid=kid))) == said
     platform.fail(None)
 
 
@@ -196,40 +196,44 @@ def test_a_limit_in_the_policy(written, within, beyond):
 
 
 @pytest.mark.parametrize("opening", [b"[", b'{"a":', b'["\\"",'])
-def test_a_body_that_is_all_nesting(scene, opening):
+def test_a_body_that_is_all_nesting(driver, opening):
     body = opening * (256 * KIB // len(opening))
     for ask, code in [
-        (scene.batch(), "invalid_request"),
-        (scene.attest("nodes"), "invalid_request"),
-        (scene.push({}), "invalid_key_set"),
-        (scene.review(), "invalid_request"),
+        (driver.batch(), "invalid_request"),
+        (driver.attest("nodes"), "invalid_request"),
+        (driver.push({}), "invalid_key_set"),
+        (driver.review(), "invalid_request"),
         (admin("block"), "invalid_request"),
     ]:
-        assert capped(scene, replace(ask, json=body)) == code
-    assert capped(scene, upload(gzip.compress(body * 60, 1))) == "invalid_policy"
+        assert capped(driver, replace(ask, json=body)) == code
+    assert capped(driver, upload(gzip.compress(body * 60, 1))) == "invalid_policy"
 
 
-def test_a_compression_bomb(scene):
+def test_a_compression_bomb(driver):
     deflater = zlib.compressobj(wbits=16 + zlib.MAX_WBITS)
     first, each = (deflater.compress(b" " * MIB) + deflater.flush(zlib.Z_FULL_FLUSH) for _ in range(2))
-    assert capped(scene, upload(first + each * 2047)) == "too_large"  # 2 GiB
+    assert capped(driver, upload(first + each * 2047)) == "too_large"  # 2 GiB
 
 
-def test_a_key_set_with_as_many_keys_as_fit(scene):
-    key = scene.platform.published[scene.platform.kid]
-    assert capped(scene, scene.push({"keys": [key | {"kid": str(number)} for number in range(1400)]})) == DONE
-    stranger = scene.platform.add_key(algorithm="ES256", publish=False)
-    token = scene.platform.nomad(aud="east", kid=stranger, header={"kid": "1399"})
-    assert capped(scene, scene.exchange(token)) == "bad_signature"
+def test_a_key_set_with_as_many_keys_as_fit(driver):
+    key = driver.platform.published[driver.platform.kid]
+    assert (
+        capped(driver, driver.push({"keys": [key | {"kid": str(number)} for number in range(1400)]})) == DONE
+    )
+    stranger = driver.platform.add_key(algorithm="ES256", publish=False)
+    token = driver.platform.nomad(aud="east", kid=stranger, header={"kid": "1399"})
+    assert capped(driver, driver.exchange(token)) == "bad_signature"
 
 
-def test_a_glob_that_would_backtrack_for_ever(scene):
+def test_a_glob_that_would_backtrack_for_ever(driver):
     glob = "*a**a" * 40 + "b"
-    scene.do(scene.apply(scene.policy().replace("job: settle}}", f'job: {{glob: "{glob}"}}}}}}', 1)))
-    missing, fitting = (scene.platform.nomad(job="a" * 6000 + end, sub="job") for end in ("", "b"))
-    assert capped(scene, scene.exchange(missing)) == "no_matching_workload"
-    assert capped(scene, scene.exchange(fitting)) == ISSUED
-    assert capped(scene, scene.batch(*[{"identity": "vault"}] * 100, token=missing)) == "no_matching_workload"
+    driver.do(driver.apply(driver.policy().replace("job: settle}}", f'job: {{glob: "{glob}"}}}}}}', 1)))
+    missing, fitting = (driver.platform.nomad(job="a" * 6000 + end, sub="job") for end in ("", "b"))
+    assert capped(driver, driver.exchange(missing)) == "no_matching_workload"
+    assert capped(driver, driver.exchange(fitting)) == ISSUED
+    assert (
+        capped(driver, driver.batch(*[{"identity": "vault"}] * 100, token=missing)) == "no_matching_workload"
+    )
 
 
 SMALLEST = "version: 1\ntrust_domain: fern.example\n"

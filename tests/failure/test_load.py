@@ -20,7 +20,7 @@ import jwt
 import pytest
 
 from carnet.common.limits import MIB, SOURCE_KEYS_REFETCH
-from tests.support.failure.scene import Ask, Scene, admin, bugs, fresh, instances
+from tests.support.failure.route_driver import ApiCall, RouteDriver, admin, bugs, fresh, instances
 
 REQUESTS = int(os.environ.get("CARNET_TEST_REQUESTS", "20000"))
 CLIENTS = 32
@@ -72,11 +72,11 @@ class Seen(NamedTuple):
 
 
 class Run:
-    def __init__(self, scene):
-        self.scene, platform = scene, scene.platform
+    def __init__(self, driver):
+        self.driver, platform = driver, driver.platform
         self.ids = [fresh() for _ in range(ALLOCATIONS)]
         self.tokens = {one: platform.nomad(allocation=one) for one in self.ids}
-        self.ours = {one: scene.introspect(self.tokens[one]).form for one in self.ids[::2]}
+        self.ours = {one: driver.introspect(self.tokens[one]).form for one in self.ids[::2]}
         stranger = platform.add_key(algorithm="ES256", publish=False)
         self.bad_tokens = {
             "expired": lambda: platform.nomad(ttl=-600),
@@ -90,7 +90,7 @@ class Run:
         self.memory = []
 
     def _kid(self, state):
-        keys = self.scene.do(Ask("GET /v1/admin/keys"))["keys"]
+        keys = self.driver.do(ApiCall("GET /v1/admin/keys"))["keys"]
         return next(key["kid"] for key in keys if key["state"] == state)
 
     # The operator
@@ -101,10 +101,10 @@ class Run:
             if turn == CHANGES // 4:
                 self.note_memory()
             if turn % 20 == 10:
-                self.scene.stack.clouds.forget_keys()  # as a cloud would, within the day of prepublication
+                self.driver.stack.clouds.forget_keys()  # as a cloud would, within the day of prepublication
                 self._change(self.kid, self._kid("prepared"), admin("keys/rotate", emergency=True))
             elif turn % 4 == 0:
-                self._change(self.edition, str(turn), self.scene.apply(self.scene.policy(str(turn))))
+                self._change(self.edition, str(turn), self.driver.apply(self.driver.policy(str(turn))))
             elif turn % 4 == 2:
                 one = self.ids[turn // 4]
                 self._change(
@@ -117,11 +117,11 @@ class Run:
                 self._change(self.standing[one], value, admin(action, block=block))
 
     def _change(self, fact, value, ask):
-        fact.change(value, lambda: self.scene.do(ask))
+        fact.change(value, lambda: self.driver.do(ask))
 
     def note_memory(self):
         self.memory.append(
-            {one.pid: one.memory_info().rss for one in instances(self.scene.stack, "exchange")}
+            {one.pid: one.memory_info().rss for one in instances(self.driver.stack, "exchange")}
         )
 
     # The clients
@@ -129,7 +129,7 @@ class Run:
     def client(self, number):
         """On http.client, since `requests` would take the CPU that the stack needs."""
         random, seen, count = Random(number), [], REQUESTS // CLIENTS
-        connection = HTTPConnection(urlsplit(self.scene.stack.url).netloc, timeout=300)
+        connection = HTTPConnection(urlsplit(self.driver.stack.url).netloc, timeout=300)
         for sent, kind in enumerate(random.choices(list(MIX), list(MIX.values()), k=count)):
             allocation = random.choice(list(self.ours) if kind == "introspect" else self.ids)
             request, began = self._request(kind, allocation), monotonic()
@@ -157,7 +157,7 @@ class Run:
             case "introspect":
                 return "POST", "/v1/introspect", urlencode(self.ours[allocation])
         identity = "other" if kind == "no such identity" else "vault"
-        return "POST", "/v1/token", urlencode(self.scene.exchange(token, identity).form)
+        return "POST", "/v1/token", urlencode(self.driver.exchange(token, identity).form)
 
     # The verdict
 
@@ -184,7 +184,7 @@ class Run:
 
     def _judge_token(self, token, seen, keys):
         kid = jwt.get_unverified_header(token)["kid"]
-        claims = jwt.decode(token, keys[kid], audience="vault", issuer=self.scene.stack.url)
+        claims = jwt.decode(token, keys[kid], audience="vault", issuer=self.driver.stack.url)
         assert claims["allocation"] == seen.allocation, seen
         assert claims["edition"] in self.edition.during(seen), seen
         assert kid in self.kid.during(seen), seen
@@ -194,7 +194,7 @@ class Run:
 @pytest.mark.timeout(1800)
 def test_no_wrong_answer_no_500_and_flat_memory(stack, platform):
     platform.rotate("ES256")
-    run = Run(Scene(stack, platform, x509=False))
+    run = Run(RouteDriver(stack, platform, x509=False))
     began, fetches = monotonic(), platform.fetches
     with ThreadPoolExecutor(CLIENTS + 1) as pool:
         operator = pool.submit(run.operate)

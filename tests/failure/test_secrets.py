@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
 from tests.support.agents import join_token
-from tests.support.failure.scene import ROUTES, Scene, admin, bugs, fresh
+from tests.support.failure.route_driver import ROUTES, RouteDriver, admin, bugs, fresh
 
 SECRET_FIELDS = {"access_token", "token", "Token", "SecretAccessKey", "subject_token", "evidence"}
 MARK = 24  # characters; a part of a secret is a leak too
@@ -32,11 +32,11 @@ def secrets_in(node):
 class Watch:
     """Sends requests, and keeps every secret that passes and everything that must not hold one."""
 
-    def __init__(self, scene):
-        self.scene, self.secrets, self.errors = scene, set(), []
+    def __init__(self, driver):
+        self.driver, self.secrets, self.errors = driver, set(), []
 
     def send(self, ask):
-        reply = self.scene.send(ask)
+        reply = self.driver.send(ask)
         body = reply.json() if "json" in reply.headers["content-type"] else {}
         self.secrets.update(secrets_in([ask.json, ask.form, body]))
         if not ROUTES[ask.route].needs_iam and "Authorization" in reply.request.headers:
@@ -48,7 +48,7 @@ class Watch:
         return reply
 
     def leaks(self):
-        stack = self.scene.stack
+        stack = self.driver.stack
         places = [*self.errors, *stack.log(), *map(json.dumps, stack.items())]
         wanted = {mark for secret in self.secrets for mark in marks(secret) if len(mark) == MARK}
         anywhere = "\n".join(places)
@@ -59,27 +59,27 @@ class Watch:
 @pytest.fixture
 def watch(stack, platform):
     platform.rotate("ES256")  # a short token fits more fields
-    yield Watch(Scene(stack, platform))
+    yield Watch(RouteDriver(stack, platform))
     assert not bugs(stack)
 
 
 def test_every_route_in_success_and_in_failure(watch):
-    stack = watch.scene.stack
-    for ask in watch.scene.tour():
+    stack = watch.driver.stack
+    for ask in watch.driver.tour():
         with stack.fail(None, (400, "ValidationException")):
             assert watch.send(ask).status_code == 503
         stack.advance(1)
         assert watch.send(ask).ok
-    scene, platform = watch.scene, watch.scene.platform
+    driver, platform = watch.driver, watch.driver.platform
     unknown = platform.add_key(algorithm="ES256", publish=False)
     for wrong in ({"ttl": -600}, {"aud": "x"}, {"iss": "x"}, {"job": "x"}, {"kid": unknown}, {"exp": "x"}):
         token = platform.nomad(**wrong)
-        for ask in (scene.exchange(token), scene.aws_credentials(token), scene.attest("nodes", token)):
+        for ask in (driver.exchange(token), driver.aws_credentials(token), driver.attest("nodes", token)):
             watch.send(ask)
     for cloud, ask in [
-        (stack.clouds.aws, scene.aws_credentials()),
-        (stack.clouds.google, scene.exchange(identity="bucket")),
-        (stack.clouds.entra, scene.exchange(identity="graph")),
+        (stack.clouds.aws, driver.aws_credentials()),
+        (stack.clouds.google, driver.exchange(identity="bucket")),
+        (stack.clouds.entra, driver.exchange(identity="graph")),
     ]:
         cloud.trust(None)
         assert watch.send(ask).status_code == 424
@@ -114,29 +114,29 @@ def mistakes(ask, secret):
 
 
 def test_a_secret_in_each_wrong_field_of_each_route(watch):
-    scene = watch.scene
-    scene.platform.withdraw("k1")
-    pasted = [join_token(scene.stack, "bridge"), scene.platform.token(nbf=None, jti=None)]
+    driver = watch.driver
+    driver.platform.withdraw("k1")
+    pasted = [join_token(driver.stack, "bridge"), driver.platform.token(nbf=None, jti=None)]
     watch.secrets.update(pasted)
     tried = set()
-    for ask in scene.tour():
+    for ask in driver.tour():
         if (shape := (ask.route, type(ask.caller))) not in tried:
             tried.add(shape)
             for secret in pasted:
                 for mistake in mistakes(ask, secret):
                     watch.send(mistake)
-        scene.send(ask)
+        driver.send(ask)
     assert watch.leaks() == []
 
 
 def test_a_private_key_sent_for_a_public_one(watch):
-    scene, key = watch.scene, ec.generate_private_key(ec.SECP256R1())
+    driver, key = watch.driver, ec.generate_private_key(ec.SECP256R1())
     jwk = ECAlgorithm.to_jwk(key, as_dict=True)
     pem = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     ).decode()
     watch.secrets |= {jwk["d"], *re.findall(r"\S{64}", pem)}
-    assert watch.send(scene.push({"keys": [jwk]})).json()["code"] == "invalid_key_set"
-    [rejection] = watch.send(scene.batch({"identity": "tls", "csr": pem})).json()["rejections"]
+    assert watch.send(driver.push({"keys": [jwk]})).json()["code"] == "invalid_key_set"
+    [rejection] = watch.send(driver.batch({"identity": "tls", "csr": pem})).json()["rejections"]
     assert rejection["code"] == "invalid_csr"
     assert watch.leaks() == []

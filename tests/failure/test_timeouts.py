@@ -10,9 +10,9 @@ import yaml
 from carnet.common.limits import MAX_BATCH, SOURCE_KEYS_FRESH
 from carnet_local.stack import PATIENT
 from carnet_local.template import REGION, STACK_ROOT
-from tests.support.failure import situations as s
-from tests.support.failure.scene import ROUTES, Scene, bugs
-from tests.support.failure.situations import ISSUED, answer
+from tests.support.failure import cases as s
+from tests.support.failure.cases import ISSUED, answer
+from tests.support.failure.route_driver import ROUTES, RouteDriver, bugs
 
 [WEBHOOK] = yaml.safe_load((STACK_ROOT / "deploy/kubernetes/base/webhook.yaml").read_bytes())["webhooks"]
 BOTO3_WAITS, GATEWAY_WAITS = 2, 30
@@ -21,8 +21,8 @@ FIRST_PAUSE = 0.05  # botocore's longest before a second attempt, doubled for ea
 
 
 @pytest.fixture(scope="module")
-def scene(module_stack, module_platform):
-    return Scene(module_stack, module_platform, x509=False)
+def driver(module_stack, module_platform):
+    return RouteDriver(module_stack, module_platform, x509=False)
 
 
 def deployed(stack, function):
@@ -48,39 +48,39 @@ def longest_wait(attempts, settings):
         (s.policy_change, "s3"),
     ],
 )
-def test_the_attempts_at_a_dead_service_fit_the_callers_patience(scene, situation, service):
-    stack, case = scene.stack, situation(scene)
+def test_the_attempts_at_a_dead_service_fit_the_callers_patience(driver, situation, service):
+    stack, case = driver.stack, situation(driver)
     function = ROUTES[case.ask.route].function
     if case.cold:
         stack.cold(function)
     with stack.fail(service, "cut", function=function) as fault:
-        assert answer(scene.send(case.ask)) == "unavailable"
+        assert answer(driver.send(case.ask)) == "unavailable"
     patience = min(PATIENCE.get(function, GATEWAY_WAITS), stack.functions[function].spec.timeout)
     assert longest_wait(fault.hits, deployed(stack, function)) < patience
 
 
-def test_a_request_waits_for_a_silent_source_or_cloud_once(scene):
-    stack, platform, settings = scene.stack, scene.platform, deployed(scene.stack, "exchange")
-    scene.do(scene.exchange())
+def test_a_request_waits_for_a_silent_source_or_cloud_once(driver):
+    stack, platform, settings = driver.stack, driver.platform, deployed(driver.stack, "exchange")
+    driver.do(driver.exchange())
     stack.advance(SOURCE_KEYS_FRESH + 1)
     new_key, before = platform.add_key(algorithm="ES256"), platform.requests.total()
     platform.fail("cut")
-    reply = scene.send(scene.exchange(platform.nomad(kid=new_key)))
+    reply = driver.send(driver.exchange(platform.nomad(kid=new_key)))
     platform.fail(None)
     assert (answer(reply), platform.requests.total() - before) == ("unavailable", 1)
     assert max(settings.fetch_timeout, settings.cloud_timeout) < BOTO3_WAITS
 
 
 @pytest.fixture
-def impatient(scene):
+def impatient(driver):
     """With the deployed time-outs, which a busy machine can miss: so a test asks until it meets its fault."""
-    scene.stack.configure(environment=dict.fromkeys(PATIENT))
-    yield scene
-    scene.stack.configure()
+    driver.stack.configure(environment=dict.fromkeys(PATIENT))
+    yield driver
+    driver.stack.configure()
 
 
-def until(wanted, scene, ask):
-    return next(reply for reply in (scene.send(ask) for _ in range(50)) if wanted(reply))
+def until(wanted, driver, ask):
+    return next(reply for reply in (driver.send(ask) for _ in range(50)) if wanted(reply))
 
 
 @pytest.mark.parametrize("service", ["dynamodb", "s3", "kms"])

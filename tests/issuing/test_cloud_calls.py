@@ -14,50 +14,27 @@ from carnet.issuing.clouds import Clouds, CloudSettings
 from carnet.policy.decide import NOTHING_REVOKED, OutputFormat, decide
 from carnet.runtime import aws
 from carnet_authoring.policy_file import parse_policy
-from carnet_local.server import Response, Server, json_response
-from tests.support.clouds import fern
-
-SECRET = "eyJ.upstream-text"
-LATER = "2099-01-01T00:00:00Z"
+from carnet_local.server import Response, Server
+from tests.support.clouds import cloud_policy
+from tests.support.clouds.replies import (
+    LATER,
+    SECRET,
+    iam_error,
+    impersonated,
+    oauth,
+    oauth_error,
+    sts,
+    sts_error,
+)
 
 
 def grant(name, policy=None):
-    book = parse_policy((policy or fern.policy()).encode(), "policy.yaml").policy_index
+    book = parse_policy((policy or cloud_policy.policy()).encode(), "policy.yaml").policy_index
     caller = Caller("west", "a1", {"namespace": "payments", "job": "settle"}, Via())
     return decide(book, caller, name, OutputFormat.CREDENTIAL, NOTHING_REVOKED)
 
 
 GRANTS = {name: grant(name) for name in ("writer", "direct", "bucket", "entra")}
-
-
-def sts(expiration=LATER, key="ASIA1"):
-    credentials = (
-        f"<AccessKeyId>{key}</AccessKeyId><SecretAccessKey>s</SecretAccessKey>"
-        f"<SessionToken>t</SessionToken><Expiration>{expiration}</Expiration>"
-    )
-    result = "AssumeRoleWithWebIdentityResult"
-    return Response(200, f"<R><{result}><Credentials>{credentials}</Credentials></{result}></R>".encode())
-
-
-def sts_error(code, status=400):
-    error = f"<Error><Code>{code}</Code><Message>{SECRET}</Message></Error>"
-    return Response(status, f"<ErrorResponse>{error}</ErrorResponse>".encode())
-
-
-def oauth(**changes):
-    return json_response(200, {"access_token": "t", "expires_in": 600, **changes})
-
-
-def oauth_error(error, status=400, *codes):
-    return json_response(status, {"error": error, "error_description": SECRET, "error_codes": codes})
-
-
-def iam_error(status, name):
-    return json_response(status, {"error": {"status": name, "message": SECRET}})
-
-
-def impersonated(expiry=LATER):
-    return json_response(200, {"accessToken": "t", "expireTime": expiry})
 
 
 class Cloud(Server):
@@ -183,7 +160,7 @@ def test_sts_is_called_unsigned_and_its_expiry_is_reported(cloud):
     assert sent == {
         "Action": "AssumeRoleWithWebIdentity",
         "Version": "2011-06-15",
-        "RoleArn": f"{fern.ROLE}settle-writer",
+        "RoleArn": f"{cloud_policy.ROLE}settle-writer",
         "WebIdentityToken": "our.own.jwt",
         "DurationSeconds": "3600",
     }
@@ -230,6 +207,6 @@ def test_sts_is_called_in_a_region_of_the_roles_partition(
     identity = f'{{type: aws, role_arn: "arn:{partition}:iam::111122223333:role/a"{field}}}'
     cloud.replies = [sts()]
     cloud.broker(30).redeem(
-        grant("main", fern.many(1, identity).replace("job-0", "settle")), "a.b.c", time.time()
+        grant("main", cloud_policy.many(1, identity).replace("job-0", "settle")), "a.b.c", time.time()
     )
     assert [client.meta.region_name for client in made] == [region]

@@ -8,7 +8,8 @@ import jwt
 import pytest
 
 from carnet.api.schemas.public import JWT_TYPE
-from tests.support.fern import WRITER, fern_policy, outcome, outcomes
+from tests.support.outcomes import outcome, outcomes
+from tests.support.sample_policy import WRITER, sample_policy
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +19,7 @@ def platform(module_platform):
 
 @pytest.fixture(scope="module")
 def stack(module_stack, platform):
-    module_stack.apply(fern_policy(platform))
+    module_stack.apply(sample_policy(platform))
     return module_stack
 
 

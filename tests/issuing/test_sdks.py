@@ -18,8 +18,8 @@ from google.cloud import storage
 from carnet.api.schemas.public import JWT_TYPE
 from carnet_local.clouds import Fault
 from carnet_local.server import Server
-from tests.issuing.test_cloud_calls import sts
-from tests.support.clouds import fern
+from tests.support.clouds import cloud_policy
+from tests.support.clouds.replies import sts
 
 AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
@@ -31,7 +31,7 @@ def platform(module_platform):
 
 @pytest.fixture(scope="module")
 def stack(module_stack, platform):
-    module_stack.apply(fern.policy(platform.issuer))
+    module_stack.apply(cloud_policy.policy(platform.issuer))
     return module_stack
 
 
@@ -88,12 +88,16 @@ def test_boto3_writes_to_s3_with_two_variables(stack, platform, workload):
 
 def test_boto3_exchanges_our_jwt_itself_but_only_for_the_role_that_it_names(stack, platform, workload):
     token_file = stack.file("jwt", our_jwt(stack, platform, "reader"))
-    workload(AWS_WEB_IDENTITY_TOKEN_FILE=token_file, AWS_ROLE_ARN=f"{fern.OTHER_ROLE}batch/settle-reader")
+    workload(
+        AWS_WEB_IDENTITY_TOKEN_FILE=token_file, AWS_ROLE_ARN=f"{cloud_policy.OTHER_ROLE}batch/settle-reader"
+    )
     client = boto3.Session().client("sts")
     assert client.get_caller_identity()["Account"] == "012345678901"
     with pytest.raises(client.exceptions.InvalidIdentityTokenException):
         client.assume_role_with_web_identity(
-            RoleArn=f"{fern.ROLE}apps", RoleSessionName="other", WebIdentityToken=token_file.read_text()
+            RoleArn=f"{cloud_policy.ROLE}apps",
+            RoleSessionName="other",
+            WebIdentityToken=token_file.read_text(),
         )
 
 
@@ -119,7 +123,7 @@ def test_a_branch_is_a_session_tag_only_if_aws_takes_it_as_it_is(stack, platform
 def test_a_templated_workload_reaches_each_cloud_as_itself(stack, platform, namespace):
     token, subject = platform.kubernetes(namespace, aud="shop"), f"spiffe://fern.example/apps/{namespace}/web"
     assert session_of(stack, token, "shared").subject == f"{subject}/shared"
-    assert session_of(stack, token, "own").role_arn == f"{fern.ROLE}app-{namespace}"
+    assert session_of(stack, token, "own").role_arn == f"{cloud_policy.ROLE}app-{namespace}"
     google_token = stack.clouds.google.tokens[access_token(stack, token, "data")["access_token"]]
     assert google_token.member == f"serviceAccount:app-{namespace}@fern.iam.gserviceaccount.com"
     entra_token = stack.clouds.entra.tokens[access_token(stack, token, "graph")["access_token"]]
@@ -151,7 +155,9 @@ def test_google_cloud_storage_works_with_carnet_as_its_token_url(stack, platform
     ledger, large = bucket_as("bucket", platform.nomad() + "\n"), bytes(range(256)) * 2100
     ledger.blob("days/1.txt").upload_from_string(b"\r\nsettled\xff\n")
     ledger.blob("large", chunk_size=256 * 1024).upload_from_file(io.BytesIO(large))
-    assert stack.clouds.google.objects["ledger", "large"].uploaded_by == f"serviceAccount:{fern.ACCOUNT}"
+    assert (
+        stack.clouds.google.objects["ledger", "large"].uploaded_by == f"serviceAccount:{cloud_policy.ACCOUNT}"
+    )
 
     read_only = bucket_as("viewer", platform.nomad())
     assert {blob.name: blob.download_as_bytes() for blob in read_only.list_blobs()} == {
@@ -165,26 +171,26 @@ def test_google_cloud_storage_works_with_carnet_as_its_token_url(stack, platform
 
 
 def test_google_auth_exchanges_our_jwt_and_impersonates_by_itself(stack, platform, workload):
-    account = f"{stack.clouds.google.iam_url}/v1/projects/-/serviceAccounts/{fern.ACCOUNT}"
+    account = f"{stack.clouds.google.iam_url}/v1/projects/-/serviceAccounts/{cloud_policy.ACCOUNT}"
     client = storage_client(
         stack,
         workload,
         our_jwt(stack, platform, "bucket"),
-        audience=f"//iam.googleapis.com/{fern.PROVIDER}",
+        audience=f"//iam.googleapis.com/{cloud_policy.PROVIDER}",
         token_url=f"{stack.clouds.google.url}/v1/token",
         service_account_impersonation_url=f"{account}:generateAccessToken",
     )
     client.bucket("own").blob("a").upload_from_string("a")
-    assert stack.clouds.google.objects["own", "a"].uploaded_by == f"serviceAccount:{fern.ACCOUNT}"
+    assert stack.clouds.google.objects["own", "a"].uploaded_by == f"serviceAccount:{cloud_policy.ACCOUNT}"
 
 
 @pytest.mark.parametrize(
     ("identity", "member", "scope", "minutes"),
     [
-        ("bucket", f"serviceAccount:{fern.ACCOUNT}", "cloud-platform", 30),
-        ("viewer", f"serviceAccount:{fern.ACCOUNT}", "devstorage.read_only", 60),
-        ("direct", f"/data/subject/{fern.SETTLE}/direct", "cloud-platform", 20),
-        ("peek", f"/data/subject/{fern.SETTLE}/peek", "devstorage.read_only", 60),
+        ("bucket", f"serviceAccount:{cloud_policy.ACCOUNT}", "cloud-platform", 30),
+        ("viewer", f"serviceAccount:{cloud_policy.ACCOUNT}", "devstorage.read_only", 60),
+        ("direct", f"/data/subject/{cloud_policy.SETTLE}/direct", "cloud-platform", 20),
+        ("peek", f"/data/subject/{cloud_policy.SETTLE}/peek", "devstorage.read_only", 60),
     ],
 )
 def test_a_google_token_has_the_identitys_account_scopes_and_ttl(
@@ -200,7 +206,7 @@ def test_a_google_token_has_the_identitys_account_scopes_and_ttl(
 def test_an_entra_token_has_the_identitys_scope_and_entras_lifetime(stack, platform):
     reply = access_token(stack, platform.nomad(), "entra")
     token = stack.clouds.entra.tokens[reply["access_token"]]
-    assert (token.tenant_id, token.client_id) == (fern.TENANT, fern.CLIENT)
+    assert (token.tenant_id, token.client_id) == (cloud_policy.TENANT, cloud_policy.CLIENT)
     assert token.scope == reply["scope"] == "https://vault.azure.net/.default"
     assert reply["expires_in"] == pytest.approx(75 * 60, abs=60)
 
@@ -210,19 +216,25 @@ def test_msal_gets_a_token_with_our_jwt_and_with_no_other(stack, platform, workl
 
     def acquire(identity):
         return msal.ConfidentialClientApplication(
-            fern.CLIENT,
+            cloud_policy.CLIENT,
             {"client_assertion": lambda: our_jwt(stack, platform, identity)},
-            authority=f"{stack.clouds.entra.url}/{fern.TENANT}",
+            authority=f"{stack.clouds.entra.url}/{cloud_policy.TENANT}",
             instance_discovery=False,
         ).acquire_token_for_client(["https://graph.microsoft.com/.default"])
 
-    assert stack.clouds.entra.tokens[acquire("entra")["access_token"]].subject == f"{fern.SETTLE}/entra"
+    assert (
+        stack.clouds.entra.tokens[acquire("entra")["access_token"]].subject == f"{cloud_policy.SETTLE}/entra"
+    )
     assert acquire("vault")["error_codes"] == [700212]
 
 
 def test_azure_identity_gets_a_token_from_its_usual_variables(stack, platform, workload):
     token_file = stack.file("jwt", our_jwt(stack, platform, "entra"))
-    workload(AZURE_TENANT_ID=fern.TENANT, AZURE_CLIENT_ID=fern.CLIENT, AZURE_FEDERATED_TOKEN_FILE=token_file)
+    workload(
+        AZURE_TENANT_ID=cloud_policy.TENANT,
+        AZURE_CLIENT_ID=cloud_policy.CLIENT,
+        AZURE_FEDERATED_TOKEN_FILE=token_file,
+    )
     credential = WorkloadIdentityCredential(disable_instance_discovery=True)
     token = credential.get_token("https://storage.azure.com/.default").token
     assert stack.clouds.entra.tokens[token].scope == "https://storage.azure.com/.default"
@@ -291,12 +303,12 @@ def test_a_store_that_ends_the_session_with_the_jwt_gives_the_whole_ttl(stack, p
         return sts(datetime.fromtimestamp(ends[0], UTC).isoformat())
 
     ends = []
-    request.addfinalizer(lambda: stack.apply(fern.policy(platform.issuer)))
+    request.addfinalizer(lambda: stack.apply(cloud_policy.policy(platform.issuer)))
     with Server() as store:
         store.start(store_sts)
         fields = f'role_arn: "arn:minio:iam:::role/a", sts_endpoint: "{store.url}", audience: store, ttl: 4h'
         stack.apply(
-            fern.policy(platform.issuer).replace(
+            cloud_policy.policy(platform.issuer).replace(
                 "type: jwt, audience: vault.fern.example", f"type: aws, {fields}"
             )
         )

@@ -3,20 +3,20 @@ import logging
 import pytest
 
 from carnet.runtime.telemetry import log
-from tests.support.keys.world import World
+from tests.support.keys.harness import KeysHarness
 
 
 @pytest.fixture
-def empty_world(monkeypatch):
+def empty_harness(monkeypatch):
     level = log.log_level
     log.setLevel(logging.CRITICAL)
-    yield World(monkeypatch)
+    yield KeysHarness(monkeypatch)
     log.setLevel(level)
 
 
 @pytest.fixture
-def world(empty_world):
+def harness(empty_harness):
     """Deployed, with a policy that has an x509 identity."""
-    assert empty_world.cloudformation()["Status"] == "SUCCESS"
-    empty_world.apply_policy()
-    return empty_world
+    assert empty_harness.cloudformation()["Status"] == "SUCCESS"
+    empty_harness.apply_policy()
+    return empty_harness

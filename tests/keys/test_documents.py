@@ -10,12 +10,12 @@ from jwt import PyJWK
 
 from carnet.common.limits import DAY, HOUR
 from carnet.keys.key_policy import key_policy
-from tests.support.keys.rings import ISSUER
-from tests.support.keys.world import KEYS_ROLE, SIGNER_ROLE
+from tests.support.keys.harness import KEYS_ROLE, SIGNER_ROLE
+from tests.support.keys.keyrings import ISSUER
 
 
-def test_discovery_has_all_that_aws_asks_for(world):
-    document = world.document("openid-configuration")
+def test_discovery_has_all_that_aws_asks_for(harness):
+    document = harness.document("openid-configuration")
     assert (document["issuer"], document["jwks_uri"]) == (ISSUER, f"{ISSUER}/.well-known/jwks.json")
     assert document["response_types_supported"] == ["id_token"]
     assert document["subject_types_supported"] == ["public"]
@@ -23,33 +23,33 @@ def test_discovery_has_all_that_aws_asks_for(world):
     assert {"aud", "iat", "iss", "sub"} <= set(document["claims_supported"])
 
 
-def test_the_key_set_holds_token_keys_alone_with_no_member_that_a_cloud_refuses(world):
-    keys = world.document("jwks.json")["keys"]
+def test_the_key_set_holds_token_keys_alone_with_no_member_that_a_cloud_refuses(harness):
+    keys = harness.document("jwks.json")["keys"]
     assert [set(key) for key in keys] == [{"kty", "kid", "use", "alg", "n", "e"}] * 2
     assert {(key["kty"], key["use"], key["alg"]) for key in keys} == {("RSA", "sig", "RS256")}
     assert all(key["kid"].isalnum() for key in keys)
 
 
-def test_the_spiffe_bundle_follows_the_standard(world):
-    bundle = world.document("spiffe-bundle")
+def test_the_spiffe_bundle_follows_the_standard(harness):
+    bundle = harness.document("spiffe-bundle")
     tokens, roots = bundle["keys"][:2], bundle["keys"][2:]
-    assert tokens == [key | {"use": "jwt-svid"} for key in world.document("jwks.json")["keys"]]
+    assert tokens == [key | {"use": "jwt-svid"} for key in harness.document("jwks.json")["keys"]]
     assert bundle["spiffe_refresh_hint"] == 300
-    certificates = x509.load_pem_x509_certificates(world.published_roots.encode())
+    certificates = x509.load_pem_x509_certificates(harness.published_roots.encode())
     assert len({certificate.subject for certificate in certificates}) == 2
     for entry, certificate in zip(roots, certificates, strict=True):
         assert (set(entry), entry["use"]) == ({"kty", "crv", "x", "y", "use", "x5c"}, "x509-svid")
         assert entry["x5c"] == [base64.b64encode(certificate.public_bytes(Encoding.DER)).decode()]
         assert PyJWK(entry).key == certificate.public_key()
 
-    world.maintain(after=HOUR)
-    assert world.document("spiffe-bundle") == bundle
-    world.rotate(kind="root", emergency=True)
-    assert world.document("spiffe-bundle")["spiffe_sequence"] > bundle["spiffe_sequence"]
+    harness.maintain(after=HOUR)
+    assert harness.document("spiffe-bundle") == bundle
+    harness.rotate(kind="root", emergency=True)
+    assert harness.document("spiffe-bundle")["spiffe_sequence"] > bundle["spiffe_sequence"]
 
 
-def test_a_root_is_a_spiffe_signing_certificate(world):
-    root = x509.load_pem_x509_certificate(world.head.root.certificate.encode())
+def test_a_root_is_a_spiffe_signing_certificate(harness):
+    root = x509.load_pem_x509_certificate(harness.head.root.certificate.encode())
     root.verify_directly_issued_by(root)
     extension = root.extensions.get_extension_for_class
     assert extension(x509.BasicConstraints).value == x509.BasicConstraints(ca=True, path_length=0)
@@ -58,13 +58,13 @@ def test_a_root_is_a_spiffe_signing_certificate(world):
     assert (usage.critical, usage.value.key_cert_sign, usage.value.digital_signature) == (True, True, False)
     assert [name.value for name in extension(x509.SubjectAlternativeName).value] == ["spiffe://fern.example"]
     valid = root.not_valid_before_utc.timestamp(), root.not_valid_after_utc.timestamp()
-    assert valid == (world.now - HOUR, world.now + 425 * DAY)
-    assert world.key("active", "root").certificate.not_after == valid[1]
+    assert valid == (harness.now - HOUR, harness.now + 425 * DAY)
+    assert harness.key("active", "root").certificate.not_after == valid[1]
 
 
 @pytest.mark.parametrize(("kind", "signers"), [("token", SIGNER_ROLE), ("root", [SIGNER_ROLE, KEYS_ROLE])])
-def test_only_carnet_signs_and_nobody_is_locked_out(world, kind, signers):
-    policy = json.loads(world.kms.keys[world.key("active", kind).arn]["Policy"])
+def test_only_carnet_signs_and_nobody_is_locked_out(harness, kind, signers):
+    policy = json.loads(harness.kms.keys[harness.key("active", kind).arn]["Policy"])
     account, keys_function, signs, denial = policy["Statement"]
     assert (account["Principal"], "Condition" in account) == (
         {"AWS": "arn:aws:iam::111122223333:root"},

@@ -11,55 +11,55 @@ import pytest
 from carnet.api.schemas.keys import Failed, KeyList
 from carnet.common.errors import Unavailable
 from carnet.common.limits import DAY, HOUR
+from tests.support.keys.harness import Killed
 from tests.support.keys.memory_aws import aws_error
-from tests.support.keys.world import Killed
 
 
-def first_keys(world):
-    return world.maintain
+def first_keys(harness):
+    return harness.maintain
 
 
-def first_root(world):
-    world.maintain()
-    return lambda: world.ask("ensure_root", trust_domain="fern.example")
+def first_root(harness):
+    harness.maintain()
+    return lambda: harness.ask("ensure_root", trust_domain="fern.example")
 
 
-def scheduled_rotation(world):
-    world.maintain()
-    world.apply_policy()
-    world.now += 30 * DAY
-    return world.maintain
+def scheduled_rotation(harness):
+    harness.maintain()
+    harness.apply_policy()
+    harness.now += 30 * DAY
+    return harness.maintain
 
 
-def removal(world):
-    scheduled_rotation(world)()
-    world.now += 25 * HOUR
-    return world.maintain
+def removal(harness):
+    scheduled_rotation(harness)()
+    harness.now += 25 * HOUR
+    return harness.maintain
 
 
-def emergency_rotation(world):
-    world.maintain()
-    return lambda: world.rotate(emergency=True)
+def emergency_rotation(harness):
+    harness.maintain()
+    return lambda: harness.rotate(emergency=True)
 
 
-def revocation(world):
-    world.maintain()
-    kid = world.key("active").kid
-    return lambda: world.revoke(kid)
+def revocation(harness):
+    harness.maintain()
+    kid = harness.key("active").kid
+    return lambda: harness.revoke(kid)
 
 
-def new_trust_domain(world):
-    world.maintain()
-    world.apply_policy()
-    return lambda: world.ask("ensure_root", trust_domain="oak.example")
+def new_trust_domain(harness):
+    harness.maintain()
+    harness.apply_policy()
+    return lambda: harness.ask("ensure_root", trust_domain="oak.example")
 
 
 RUNS = [first_keys, first_root, scheduled_rotation, removal, emergency_rotation, revocation, new_trust_domain]
 
 
-def at_each_call(world, instead):
+def at_each_call(harness, instead):
     """Yields once for each AWS call of the run in the loop's body, with `instead` in that call's place."""
-    saved, plain = world.save(), world.around
+    saved, plain = harness.save(), harness.around
     for position in count():
         calls, reached = count(), []
 
@@ -67,19 +67,19 @@ def at_each_call(world, instead):
             if next(calls) != position:
                 return call()
             reached.append(name)
-            world.around = plain
+            harness.around = plain
             return instead(call)
 
-        world.restore(saved)
-        world.around = around
-        yield lambda: setattr(world, "around", plain)
+        harness.restore(saved)
+        harness.around = around
+        yield lambda: setattr(harness, "around", plain)
         if not reached:
             assert position > 10
             return
 
 
-def shape(world):
-    return sorted((key.kind, key.state) for key in world.ring.keys)
+def shape(harness):
+    return sorted((key.kind, key.state) for key in harness.ring.keys)
 
 
 def killed(call):
@@ -102,97 +102,97 @@ def reply_lost(call):
     ("arrange", "fault"),
     [*product(RUNS, [killed]), *product([first_keys, first_root], [refused, reply_lost])],
 )
-def test_the_next_run_converges_after_a_fault_at_any_call(empty_world, arrange, fault):
-    world = empty_world
-    run = arrange(world)
-    for mend in at_each_call(world, fault):
+def test_the_next_run_converges_after_a_fault_at_any_call(empty_harness, arrange, fault):
+    harness = empty_harness
+    run = arrange(harness)
+    for mend in at_each_call(harness, fault):
         with suppress(Killed, Unavailable):
             run()
         mend()
-        world.assert_sound()
-        world.maintain()
-        world.assert_settled()
-        assert len(world.ring.of("token")) <= 3  # no run rotated twice
+        harness.assert_sound()
+        harness.maintain()
+        harness.assert_settled()
+        assert len(harness.ring.of("token")) <= 3  # no run rotated twice
 
 
 @pytest.mark.parametrize("arrange", RUNS)
-def test_a_run_may_be_overtaken_by_the_schedule_at_any_call(empty_world, arrange):
-    world = empty_world
-    run = arrange(world)
-    saved = world.save()
+def test_a_run_may_be_overtaken_by_the_schedule_at_any_call(empty_harness, arrange):
+    harness = empty_harness
+    run = arrange(harness)
+    saved = harness.save()
     run()
-    alone = shape(world)
-    world.restore(saved)
+    alone = shape(harness)
+    harness.restore(saved)
 
     def overtaken(call):
-        world.maintain()
+        harness.maintain()
         return call()
 
-    for mend in at_each_call(world, overtaken):
+    for mend in at_each_call(harness, overtaken):
         with suppress(Unavailable):  # its key may have been swept from under it
             run()
         mend()
-        world.assert_sound()
-        world.maintain()
-        world.assert_settled()
-        assert shape(world) == alone
+        harness.assert_sound()
+        harness.maintain()
+        harness.assert_settled()
+        assert shape(harness) == alone
 
 
 @pytest.mark.parametrize("arrange", [scheduled_rotation, removal])
-def test_a_slow_run_never_brings_a_revoked_key_back(empty_world, arrange):
-    world, revoked = empty_world, []
-    run = arrange(world)
+def test_a_slow_run_never_brings_a_revoked_key_back(empty_harness, arrange):
+    harness, revoked = empty_harness, []
+    run = arrange(harness)
 
     def never_again(name, call):
         result = call()
-        assert revoked[-1] not in world.published_kids + world.head.trusted_kids
+        assert revoked[-1] not in harness.published_kids + harness.head.trusted_kids
         return result
 
     def revoked_meanwhile(call):
-        revoked.append(world.key("active").kid)
-        assert isinstance(world.revoke(revoked[-1]), KeyList)
-        world.around = never_again
+        revoked.append(harness.key("active").kid)
+        assert isinstance(harness.revoke(revoked[-1]), KeyList)
+        harness.around = never_again
         return never_again("", call)
 
-    for mend in at_each_call(world, revoked_meanwhile):
+    for mend in at_each_call(harness, revoked_meanwhile):
         run()
         mend()
-        world.assert_settled()
+        harness.assert_settled()
 
 
 @pytest.mark.parametrize("fault", [refused, reply_lost])
-def test_a_revocation_that_reports_success_is_in_force_and_one_that_fails_can_be_repeated(world, fault):
-    kid = world.key("active").kid
-    for mend in at_each_call(world, fault):
-        outcome = world.revoke(kid)
+def test_a_revocation_that_reports_success_is_in_force_and_one_that_fails_can_be_repeated(harness, fault):
+    kid = harness.key("active").kid
+    for mend in at_each_call(harness, fault):
+        outcome = harness.revoke(kid)
         mend()
         if isinstance(outcome, Failed):
             assert outcome.code == "unavailable"
-            world.assert_sound()
-            assert isinstance(world.revoke(kid), KeyList)
-        assert kid not in world.published_kids + world.head.trusted_kids
+            harness.assert_sound()
+            assert isinstance(harness.revoke(kid), KeyList)
+        assert kid not in harness.published_kids + harness.head.trusted_kids
 
 
 @pytest.mark.parametrize("arrange", [first_keys, scheduled_rotation])
-def test_two_runs_at_once_in_many_orders(empty_world, arrange):
-    world = empty_world
-    run = arrange(world)
-    saved, plain = world.save(), world.around
+def test_two_runs_at_once_in_many_orders(empty_harness, arrange):
+    harness = empty_harness
+    run = arrange(harness)
+    saved, plain = harness.save(), harness.around
     for seed in range(15):
-        world.restore(saved)
+        harness.restore(saved)
         turns = Turns(random.Random(seed))
 
         def around(name, call, turns=turns):
             turns.wait()
-            world.assert_sound()
+            harness.assert_sound()
             return call()
 
-        world.around = around
+        harness.around = around
         turns.run_both(run)
-        world.around = plain
-        world.maintain()
-        world.assert_settled()
-        assert len(world.ring.of("token")) == (2 if arrange is first_keys else 3)
+        harness.around = plain
+        harness.maintain()
+        harness.assert_settled()
+        assert len(harness.ring.of("token")) == (2 if arrange is first_keys else 3)
 
 
 class Turns:

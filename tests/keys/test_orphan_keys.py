@@ -6,7 +6,7 @@ from carnet.common.limits import DAY
 from carnet.keys import orphan_keys
 from carnet.keys.keyring import Intent, Withdrawn
 from carnet.keys.orphan_keys import OrphanKey
-from tests.support.keys.rings import T0, ring_of, token
+from tests.support.keys.keyrings import T0, ring_of, token
 
 MINE, THEIRS = Intent("mine", "token", T0), Intent("theirs", "token", T0)
 ACTIVE, PREPARED, MADE = token("a", "active"), token("b", "prepared"), token("x", "prepared")

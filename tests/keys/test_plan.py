@@ -9,7 +9,7 @@ from carnet.keys import plan
 from carnet.keys.keyring import Withdrawn
 from carnet.keys.schedule import RotationSchedule
 from carnet.storage.records import ActiveKey, ActiveRoot, KeyHead, PolicyHead
-from tests.support.keys.rings import DOMAIN, ISSUER, MONTHLY, T0, ring_of, root, states, token
+from tests.support.keys.keyrings import DOMAIN, ISSUER, MONTHLY, T0, ring_of, root, states, token
 
 DUE = T0 + 30 * DAY
 WAITING = {"a": "active", "b": "prepared"}

@@ -14,16 +14,19 @@ from carnet_authoring.policy_file import parse_policy
 from carnet_local.clouds import StandIns
 from carnet_local.clouds.serving import serving
 from carnet_local.server import json_response
-from tests.support.clouds import fern
+from tests.support.clouds import cloud_policy
 from tests.support.platform import DISCOVERY_PATH, Platform
 
 AWS = "https://aws.amazon.com/"
-WRITER = f"{fern.ROLE}settle-writer"
-POLICY = parse_policy(fern.policy().encode(), "policy.yaml").policy
+WRITER = f"{cloud_policy.ROLE}settle-writer"
+POLICY = parse_policy(cloud_policy.policy().encode(), "policy.yaml").policy
 GOOD = {
-    "aws": {"aud": "sts.amazonaws.com", "sub": f"{fern.SETTLE}/writer"},
-    "google": {"aud": f"//iam.googleapis.com/{fern.PROVIDER}", "sub": f"{fern.SETTLE}/bucket"},
-    "entra": {"aud": "api://AzureADTokenExchange", "sub": f"{fern.SETTLE}/entra"},
+    "aws": {"aud": "sts.amazonaws.com", "sub": f"{cloud_policy.SETTLE}/writer"},
+    "google": {
+        "aud": f"//iam.googleapis.com/{cloud_policy.PROVIDER}",
+        "sub": f"{cloud_policy.SETTLE}/bucket",
+    },
+    "entra": {"aud": "api://AzureADTokenExchange", "sub": f"{cloud_policy.SETTLE}/entra"},
 }
 
 
@@ -60,10 +63,10 @@ class Front:
     def google(self, token, **changes):
         return self.federate(token, **changes).get("error", "issued")
 
-    def entra(self, token, tenant=fern.TENANT, **changes):
+    def entra(self, token, tenant=cloud_policy.TENANT, **changes):
         form = {
             "grant_type": "client_credentials",
-            "client_id": fern.CLIENT,
+            "client_id": cloud_policy.CLIENT,
             "scope": "https://vault.azure.net/.default",
             "client_assertion_type": "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
             "client_assertion": token,
@@ -109,7 +112,12 @@ FLAWS = {
     "nothing": (dict, "issued", "issued", "issued"),
     "issuer": (lambda: {"iss": "https://id.fern.example"}, "InvalidIdentityToken", "invalid_grant", 700211),
     "audience": (lambda: {"aud": "vault"}, "InvalidIdentityToken", "invalid_grant", 700212),
-    "subject": (lambda: {"sub": f"{fern.SETTLE}/vault"}, "AccessDenied", "unauthorized_client", 700213),
+    "subject": (
+        lambda: {"sub": f"{cloud_policy.SETTLE}/vault"},
+        "AccessDenied",
+        "unauthorized_client",
+        700213,
+    ),
     "signature": (
         lambda: {"kid": "stray", "header": {"kid": "k1"}},
         "InvalidIdentityToken",
@@ -156,29 +164,29 @@ APP = "spiffe://fern.example/apps/shop-eu/web"
 @pytest.mark.parametrize(
     ("claims", "call", "expected"),
     [
-        ({}, {"RoleArn": f"{fern.ROLE}missing"}, "AccessDenied"),
-        ({}, {"RoleArn": f"{fern.ROLE}path/settle-writer"}, "AccessDenied"),
+        ({}, {"RoleArn": f"{cloud_policy.ROLE}missing"}, "AccessDenied"),
+        ({}, {"RoleArn": f"{cloud_policy.ROLE}path/settle-writer"}, "AccessDenied"),
         ({}, {"RoleArn": "arn:aws:iam::999999999999:role/settle-writer"}, "InvalidIdentityToken"),
         ({}, {"RoleSessionName": "payments/settle"}, "ValidationError"),
         ({}, {"DurationSeconds": 3601}, "ValidationError"),
         ({}, {"Policy": "{}"}, "MalformedPolicyDocument"),
         ({"aud": ["sts.amazonaws.com", "more"]}, {}, "InvalidIdentityToken"),
         ({"azp": "other"}, {}, "InvalidIdentityToken"),
-        ({f"{AWS}roles": [f"{fern.ROLE}apps"]}, {}, "InvalidIdentityToken"),
+        ({f"{AWS}roles": [f"{cloud_policy.ROLE}apps"]}, {}, "InvalidIdentityToken"),
         ({f"{AWS}session_duration": 900}, {"DurationSeconds": 7200}, "issued"),
         ({f"{AWS}role_session_name": "another"}, {}, "ValidationError"),
         ({f"{AWS}tags": {"principal_tags": {"team": ["a"]}}}, {}, "AccessDenied"),
         ({f"{AWS}tags": {"principal_tags": {"team": "a"}}}, {}, "InvalidIdentityToken"),
         ({f"{AWS}source_identity": "someone"}, {}, "AccessDenied"),
-        ({"sub": f"{APP}/shared"}, {"RoleArn": f"{fern.ROLE}apps"}, "AccessDenied"),
+        ({"sub": f"{APP}/shared"}, {"RoleArn": f"{cloud_policy.ROLE}apps"}, "AccessDenied"),
         (
-            {"sub": f"{APP}/shared", f"{AWS}roles": [f"{fern.ROLE}apps"]},
-            {"RoleArn": f"{fern.ROLE}apps"},
+            {"sub": f"{APP}/shared", f"{AWS}roles": [f"{cloud_policy.ROLE}apps"]},
+            {"RoleArn": f"{cloud_policy.ROLE}apps"},
             "issued",
         ),
         (
-            {"sub": f"{APP}/own", f"{AWS}roles": [f"{fern.ROLE}app-shop-us"]},
-            {"RoleArn": f"{fern.ROLE}app-shop-us"},
+            {"sub": f"{APP}/own", f"{AWS}roles": [f"{cloud_policy.ROLE}app-shop-us"]},
+            {"RoleArn": f"{cloud_policy.ROLE}app-shop-us"},
             "AccessDenied",
         ),
     ],
@@ -192,14 +200,14 @@ def test_google_and_entra_check_the_rest_of_the_request(front):
     assert front.google(google, scope=None) == "invalid_request"
     assert front.google(google, audience=GOOD["google"]["aud"] + "x") == "invalid_target"
     assert front.google(front.token("google", sub="s" * 128)) == "invalid_request"
-    assert front.entra(entra, client_id=fern.TENANT) == 700016
-    assert front.entra(entra, tenant=fern.CLIENT) == 90002
+    assert front.entra(entra, client_id=cloud_policy.TENANT) == 700016
+    assert front.entra(entra, tenant=cloud_policy.CLIENT) == 90002
     assert front.entra(entra, scope="User.Read") == 1002012
 
 
 def test_impersonation_needs_the_binding_the_scope_and_a_short_lifetime(front):
-    def impersonate(subject="bucket", account=fern.ACCOUNT, lifetime="3600s", **federation):
-        token = front.token("google", sub=subject if ":" in subject else f"{fern.SETTLE}/{subject}")
+    def impersonate(subject="bucket", account=cloud_policy.ACCOUNT, lifetime="3600s", **federation):
+        token = front.token("google", sub=subject if ":" in subject else f"{cloud_policy.SETTLE}/{subject}")
         bearer = {"Authorization": f"Bearer {front.federate(token, **federation)['access_token']}"}
         url = f"{front.clouds.google.url}/v1/projects/-/serviceAccounts/{account}:generateAccessToken"
         return requests.post(url, json={"scope": ["a"], "lifetime": lifetime}, headers=bearer).status_code
@@ -207,7 +215,7 @@ def test_impersonation_needs_the_binding_the_scope_and_a_short_lifetime(front):
     assert impersonate() == 200
     assert impersonate(f"{APP}/data") == 403
     assert impersonate(f"{APP}/data", "app-shop-us@fern.iam.gserviceaccount.com") == 403
-    assert impersonate(scope=fern.READ_ONLY) == 403
+    assert impersonate(scope=cloud_policy.READ_ONLY) == 403
     assert impersonate(lifetime="3601s") == 400
 
 
@@ -221,7 +229,7 @@ def test_storage_needs_a_live_token_that_the_bucket_admits(front):
     token = front.federate(front.token("google"))["access_token"]
     assert upload(front.token("google")) == 401
     assert upload(token) == 200
-    google.storage.members["ledger"] = {f"serviceAccount:{fern.ACCOUNT}"}
+    google.storage.members["ledger"] = {f"serviceAccount:{cloud_policy.ACCOUNT}"}
     assert upload(token) == 403
     front.clouds.clock_offset = 3601
     assert upload(token) == 401

@@ -10,13 +10,13 @@ from tests.support.peers.nomad import ISSUER
 from tests.support.peers.nomad_bridge import ROOT
 from tests.support.peers.programs import run
 from tests.support.peers.tofu import validate
-from tests.support.snippets import scene
-from tests.support.snippets.scene import TYPES, check_probe, run_command, snippet
+from tests.support.snippets import runner
+from tests.support.snippets.runner import TYPES, check_probe, run_command, snippet
 
 
 def test_nomad_runs_a_job_for_each_type_of_identity(stack, nomad):
     keys = {"type": "inline", "jwks": nomad.get("/.well-known/jwks.json")}
-    policy = scene.apply(stack, "nomad", issuer=ISSUER, keys=keys)
+    policy = runner.apply(stack, "nomad", issuer=ISSUER, keys=keys)
     texts = {name: snippet(stack, "nomad", policy, name, "--driver", "raw_exec") for name in TYPES}
     jobs = {name: nomad.run_job(text.replace("settle-app", f"settle-{name}")) for name, text in texts.items()}
     for identity, job in jobs.items():
@@ -24,7 +24,7 @@ def test_nomad_runs_a_job_for_each_type_of_identity(stack, nomad):
 
 
 def test_kubernetes_admits_a_pod_for_each_type_of_identity(stack, kube, tmp_path):
-    policy = scene.apply(stack, "kubernetes", issuer=kube.url, keys={"type": "inline", "jwks": kube.jwks()})
+    policy = runner.apply(stack, "kubernetes", issuer=kube.url, keys={"type": "inline", "jwks": kube.jwks()})
     kube.add_namespace("snippets")
     kube.add_service_account("snippets", "settle")
 
@@ -42,7 +42,7 @@ def test_kubernetes_admits_a_pod_for_each_type_of_identity(stack, kube, tmp_path
 
 
 def test_workflows_pass_actionlint(stack, tmp_path):
-    policy = stack.file("policy.yaml", json.dumps(scene.policy_for("github")))
+    policy = stack.file("policy.yaml", json.dumps(runner.policy_for("github")))
     shutil.copy(ROOT / "examples/github-actions/publish.yml", tmp_path)
     for identity in TYPES:
         (tmp_path / f"{identity}.yml").write_text(snippet(stack, "github", policy, identity))

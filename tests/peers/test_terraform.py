@@ -5,7 +5,7 @@ import json
 import pytest
 
 from carnet_authoring.trust.hcl import Block, JsonEncoded, document
-from tests.support.clouds import fern
+from tests.support.clouds import cloud_policy
 from tests.support.peers.tofu import tofu, validate
 
 VALUES = ["--set", "namespace=shop-eu", "--set", "namespace=shop-us", "--set", "service_account=web"]
@@ -13,7 +13,7 @@ VALUES = ["--set", "namespace=shop-eu", "--set", "namespace=shop-us", "--set", "
 
 @pytest.mark.parametrize("cloud", ["aws", "gcp", "azure"])
 def test_generated_trust_is_valid_and_formatted(cli, tmp_path, cloud):
-    (tmp_path / "policy.yaml").write_text(fern.policy())
+    (tmp_path / "policy.yaml").write_text(cloud_policy.policy())
     issuer = "https://id.fern.example/${var.x}"
     flags = ["--policy", tmp_path / "policy.yaml", "--issuer", issuer, "--format", "terraform", *VALUES]
     (tmp_path / "trust.tf").write_text(cli("trust", cloud, *flags).ok().out)

@@ -10,7 +10,8 @@ from carnet.common.errors import Refusal
 from carnet.policy.compiled import pack
 from carnet_authoring.policy_file import parse_policy
 from carnet_cli.operator import BrokerError
-from tests.support.fern import fern_policy, outcome
+from tests.support.outcomes import outcome
+from tests.support.sample_policy import sample_policy
 
 PRINCIPALS = ["arn:aws:iam::111122223333:role/teams/platform", " arn:aws:iam::111122223333:user/ci"]
 
@@ -48,10 +49,10 @@ def test_a_signed_call_by_another_principal_is_refused_and_audited(stack):
 
 
 def test_the_broker_checks_a_policy_itself_and_keeps_the_old_one(stack, platform):
-    version = stack.apply(fern_policy(platform)).version
-    compiled = msgspec.to_builtins(parse_policy(fern_policy(platform).encode(), "policy.yaml").compiled)
+    version = stack.apply(sample_policy(platform)).version
+    compiled = msgspec.to_builtins(parse_policy(sample_policy(platform).encode(), "policy.yaml").compiled)
     compiled["policy"]["workloads"]["lab/tools"]["match"][0]["where"] = {}
-    own_issuer = fern_policy(platform).replace(platform.issuer, stack.url)
+    own_issuer = sample_policy(platform).replace(platform.issuer, stack.url)
 
     for packed in (pack(compiled)[1], pack(parse_policy(own_issuer.encode(), "p").compiled)[1], b"junk"):
         with pytest.raises(BrokerError, match="invalid_policy"):
@@ -62,17 +63,17 @@ def test_the_broker_checks_a_policy_itself_and_keeps_the_old_one(stack, platform
 
 
 def test_a_narrower_policy_holds_from_the_next_request_and_a_wider_within_five_seconds(stack, platform):
-    stack.apply(fern_policy(platform))
+    stack.apply(sample_policy(platform))
     token, elsewhere = platform.nomad(), platform.nomad(aud="renamed")
     assert outcome(stack.exchange(token, "vault")) == "ok"
 
-    stack.apply(fern_policy(platform, ("job: settle", "job: other")))
+    stack.apply(sample_policy(platform, ("job: settle", "job: other")))
     assert outcome(stack.exchange(token, "vault")) == "no_matching_workload"
-    stack.apply(fern_policy(platform, ("audience: carnet", "audience: renamed")))
+    stack.apply(sample_policy(platform, ("audience: carnet", "audience: renamed")))
     assert outcome(stack.exchange(token, "vault")) == "wrong_audience"
-    stack.apply(fern_policy(platform))
+    stack.apply(sample_policy(platform))
     assert outcome(stack.exchange(elsewhere, "vault")) == "wrong_audience"
-    stack.apply(fern_policy(platform, ("audience: carnet", "audience: renamed")))
+    stack.apply(sample_policy(platform, ("audience: carnet", "audience: renamed")))
     stack.advance(5)
     assert outcome(stack.exchange(elsewhere, "vault")) == "ok"
 
@@ -81,23 +82,23 @@ def test_a_narrower_policy_holds_from_the_next_request_and_a_wider_within_five_s
     "taking", [["allocations", "stop", "west", "a1"], ["block", "--source", "west", "--kid", "k"]]
 )
 def test_dropping_a_source_with_stops_or_blocks_takes_force(stack, platform, taking):
-    renamed = fern_policy(platform, ("west", "occident"))
-    stack.apply(fern_policy(platform))
+    renamed = sample_policy(platform, ("west", "occident"))
+    stack.apply(sample_policy(platform))
     stack.cli(*taking).ok()
 
     with pytest.raises(BrokerError, match="--force"):
         stack.apply(renamed)
     assert stack.apply(renamed, force=True).changed
-    assert stack.apply(fern_policy(platform)).changed
+    assert stack.apply(sample_policy(platform)).changed
 
 
 def test_a_damaged_stored_policy_is_a_fault_that_applying_again_mends(stack, platform):
-    version = stack.apply(fern_policy(platform)).version
-    wider = parse_policy(fern_policy(platform, ("job: settle", "job: any")).encode(), "policy.yaml")
+    version = stack.apply(sample_policy(platform)).version
+    wider = parse_policy(sample_policy(platform, ("job: settle", "job: any")).encode(), "policy.yaml")
     stack.client("s3").put_object(
         Bucket=stack.bucket, Key=f"policies/{version}.json.gz", Body=pack(wider.compiled)[1]
     )
     assert outcome(stack.exchange(platform.nomad(job="any"), "vault")) == "unavailable"
 
-    assert not stack.apply(fern_policy(platform)).changed
+    assert not stack.apply(sample_policy(platform)).changed
     assert outcome(stack.exchange(platform.nomad(), "vault")) == "ok"

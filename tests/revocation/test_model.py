@@ -11,7 +11,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from carnet.api import routes
 from tests.support.agents import joined
-from tests.support.fern import fern_policy, outcome
+from tests.support.outcomes import outcome
+from tests.support.sample_policy import sample_policy
 
 INSTANCES = 3
 CALLERS = st.sampled_from([("west", 0), ("west", 1), ("hosts", 0), ("hosts", 1)])
@@ -34,7 +35,7 @@ def test_nothing_is_issued_after_access_was_taken_away(stack, platform):
             super().__init__()
             self.policy, self.blocks, self.stopped, self.banned = "whole", set(), set(), set()
             self.allocation, self.token, self.agent, self.issued = {}, {}, {}, []
-            stack.apply(fern_policy(platform))
+            stack.apply(sample_policy(platform))
             for number in range(2):
                 self.replace(("west", number))
                 self.replace(("hosts", number))
@@ -133,7 +134,7 @@ def test_nothing_is_issued_after_access_was_taken_away(stack, platform):
 
         @rule(name=st.sampled_from(list(POLICIES)), caller=CALLERS)
         def change_policy(self, name, caller):
-            stack.apply(fern_policy(platform, *POLICIES[name]))
+            stack.apply(sample_policy(platform, *POLICIES[name]))
             self.policy = name
             self.ask_everywhere(caller)
 

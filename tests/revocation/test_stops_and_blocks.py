@@ -10,12 +10,13 @@ from jwt.utils import base64url_decode, base64url_encode
 
 from carnet.common.limits import DAY, HOUR, MINUTE
 from tests.support.agents import HttpAgent, joined
-from tests.support.fern import WRITER, fern_policy, outcome
+from tests.support.outcomes import outcome
+from tests.support.sample_policy import WRITER, sample_policy
 
 
 @pytest.fixture(autouse=True)
 def _policy(stack, platform):
-    stack.apply(fern_policy(platform))
+    stack.apply(sample_policy(platform))
 
 
 def on_two_instances(stack, token, identity="vault"):
@@ -68,14 +69,14 @@ def test_a_stop_refuses_the_very_next_request_and_says_what_lives_on(stack, plat
 
 
 def test_what_lives_on_counts_the_policy_before(stack, platform):
-    stack.apply(fern_policy(platform, ("ttl: 12h", "ttl: 1h"), ("role/lab", "role/lab2")))
+    stack.apply(sample_policy(platform, ("ttl: 12h", "ttl: 1h"), ("role/lab", "role/lab2")))
     said = stack.cli("block", "--workload", "lab/tools", "--json").json
     assert said["issued_expire_by"] - said["at"] == 12 * HOUR + 20 * MINUTE
     assert [role.rpartition("/")[2] for role in said["aws_roles"]] == ["lab", "lab2"]
 
 
 def test_access_is_gone_before_old_policies_are_read_for_the_advice(stack, platform):
-    stack.apply(fern_policy(platform, ("ttl: 12h", "ttl: 1h")))
+    stack.apply(sample_policy(platform, ("ttl: 12h", "ttl: 1h")))
     stack.cli("sources", "list").ok()
     token, meanwhile = platform.nomad(), []
 
@@ -89,7 +90,7 @@ def test_access_is_gone_before_old_policies_are_read_for_the_advice(stack, platf
 
 def test_what_an_agent_fetched_goes_with_the_allocation_that_it_attested_from(stack, platform):
     attestor = "  job: {type: jwt, source: west, audience: attest-job, where: {job: agent}}\n"
-    stack.apply(fern_policy(platform) + attestor)
+    stack.apply(sample_policy(platform) + attestor)
     agent = HttpAgent(stack)
     agent.attest("job", platform.nomad(job="agent", allocation="host", aud="attest-job"))
     agent.place("hosts", "a1", app="settle")
@@ -175,7 +176,7 @@ def test_each_kind_of_block_covers_what_it_names_until_it_is_lifted(stack, platf
 
 def test_a_block_survives_a_policy_change_and_a_cold_start(stack, platform):
     stack.cli("block", "--identity", "consul").ok()
-    stack.apply(fern_policy(platform, ("ttl: 5m", "ttl: 6m")))
+    stack.apply(sample_policy(platform, ("ttl: 5m", "ttl: 6m")))
     stack.cold()
     assert outcome(stack.exchange(platform.nomad(), "consul")) == "blocked"
     assert "blocked" in stack.cli("audit", "--workload", "payments/settle").ok().out

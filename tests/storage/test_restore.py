@@ -6,34 +6,34 @@ import json
 import pytest
 
 from carnet.policy.compiled import version_of
-from tests.support.failure.scene import Ask, Scene, admin, bugs
-from tests.support.failure.situations import ISSUED, answer
+from tests.support.failure.cases import ISSUED, answer
+from tests.support.failure.route_driver import ApiCall, RouteDriver, admin, bugs
 from tests.support.snapshot import replace_items
 
 KEY_ITEMS = ("keyring", "head#key")
 
 
 @pytest.fixture
-def scene(stack, platform):
-    return Scene(stack, platform, x509=False)
+def driver(stack, platform):
+    return RouteDriver(stack, platform, x509=False)
 
 
 def published(stack):
     return {key["kid"] for key in stack.get("/.well-known/jwks.json").json()["keys"]}
 
 
-def test_a_restore_gives_back_what_was_taken_away_since_the_backup(scene):
-    stack, platform = scene.stack, scene.platform
-    stopped, blocked = (scene.exchange(platform.nomad(allocation=name)) for name in ("stopped", "blocked"))
-    fetch, attest = scene.fetch(), scene.attest()
+def test_a_restore_gives_back_what_was_taken_away_since_the_backup(driver):
+    stack, platform = driver.stack, driver.platform
+    stopped, blocked = (driver.exchange(platform.nomad(allocation=name)) for name in ("stopped", "blocked"))
+    fetch, attest = driver.fetch(), driver.attest()
     backup = stack.items()
 
-    scene.do(admin("allocations/stop", source="west", id="stopped"))
-    scene.do(admin("block", block={"kind": "allocation", "name": "west", "member": "blocked"}))
-    scene.do(admin("agents/ban", agent_id=scene.host.id))
-    scene.do(attest)
-    asks = [stopped, blocked, fetch, scene.attest(evidence=attest.json["evidence"])]
-    assert [answer(scene.send(ask)) for ask in asks] == [
+    driver.do(admin("allocations/stop", source="west", id="stopped"))
+    driver.do(admin("block", block={"kind": "allocation", "name": "west", "member": "blocked"}))
+    driver.do(admin("agents/ban", agent_id=driver.host.id))
+    driver.do(attest)
+    asks = [stopped, blocked, fetch, driver.attest(evidence=attest.json["evidence"])]
+    assert [answer(driver.send(ask)) for ask in asks] == [
         "allocation_stopped",
         "blocked",
         "agent_banned",
@@ -41,54 +41,54 @@ def test_a_restore_gives_back_what_was_taken_away_since_the_backup(scene):
     ]
 
     replace_items(stack, backup)
-    assert [answer(scene.send(ask)) for ask in asks] == [ISSUED, ISSUED, ISSUED, "done"]
+    assert [answer(driver.send(ask)) for ask in asks] == [ISSUED, ISSUED, ISSUED, "done"]
 
 
 @pytest.mark.parametrize("keys_carried_over", [True, False])
-def test_a_revoked_key_is_published_again_unless_the_key_items_are_carried_over(scene, keys_carried_over):
-    stack, backup = scene.stack, scene.stack.items()
+def test_a_revoked_key_is_published_again_unless_the_key_items_are_carried_over(driver, keys_carried_over):
+    stack, backup = driver.stack, driver.stack.items()
     revoked = next(
-        key["kid"] for key in scene.do(Ask("GET /v1/admin/keys"))["keys"] if key["state"] == "active"
+        key["kid"] for key in driver.do(ApiCall("GET /v1/admin/keys"))["keys"] if key["state"] == "active"
     )
-    scene.do(admin("keys/revoke", kid=revoked))
+    driver.do(admin("keys/revoke", kid=revoked))
 
     latest = [item for item in stack.items() if item["pk"]["S"] in KEY_ITEMS]
     replace_items(stack, backup + latest * keys_carried_over)
-    assert answer(scene.send(scene.exchange())) == (ISSUED if keys_carried_over else "unavailable")
+    assert answer(driver.send(driver.exchange())) == (ISSUED if keys_carried_over else "unavailable")
     stack.run_schedule("keys")
     assert (revoked in published(stack)) != keys_carried_over
-    stack.verify(scene.do(scene.exchange())["access_token"], "vault")
+    stack.verify(driver.do(driver.exchange())["access_token"], "vault")
 
-    scene.do(admin("keys/revoke", kid=revoked))
+    driver.do(admin("keys/revoke", kid=revoked))
     assert revoked not in published(stack)
 
 
-def test_a_lost_bucket_is_filled_again_from_the_table_and_the_policy_file(scene):
-    stack, s3 = scene.stack, scene.stack.client("s3")
+def test_a_lost_bucket_is_filled_again_from_the_table_and_the_policy_file(driver):
+    stack, s3 = driver.stack, driver.stack.client("s3")
     before = published(stack)
     for listed in s3.list_objects_v2(Bucket=stack.bucket)["Contents"]:
         s3.delete_object(Bucket=stack.bucket, Key=listed["Key"])
     stack.cold()
     assert (
-        answer(scene.send(scene.exchange())) == answer(stack.get("/.well-known/jwks.json")) == "unavailable"
+        answer(driver.send(driver.exchange())) == answer(stack.get("/.well-known/jwks.json")) == "unavailable"
     )
 
     stack.run_schedule("keys")
-    stack.apply(scene.policy())
+    stack.apply(driver.policy())
     assert published(stack) == before
-    assert answer(scene.send(scene.exchange())) == ISSUED
+    assert answer(driver.send(driver.exchange())) == ISSUED
 
 
-def test_what_a_later_release_stored_is_read_or_is_a_fault_and_never_an_absence(scene):
-    stack, ask = scene.stack, scene.exchange(scene.platform.nomad(allocation="stopped"))
-    scene.do(admin("allocations/stop", source="west", id="stopped"))
+def test_what_a_later_release_stored_is_read_or_is_a_fault_and_never_an_absence(driver):
+    stack, ask = driver.stack, driver.exchange(driver.platform.nomad(allocation="stopped"))
+    driver.do(admin("allocations/stop", source="west", id="stopped"))
     items = {item["pk"]["S"]: item for item in stack.items()}
 
     def rewrite(pk, format_="1", **fields):
         data = json.dumps(json.loads(items[pk]["data"]["S"]) | fields | {"revision": "later"})
         item = items[pk] | {"format": {"N": format_}, "revision": {"S": "later"}, "data": {"S": data}}
         stack.client("dynamodb").put_item(TableName=stack.table, Item=item)
-        return answer(scene.send(ask))
+        return answer(driver.send(ask))
 
     assert rewrite("allocation#west", "2") == "unavailable"
     assert rewrite("allocation#west", a_later_field=[1]) == "allocation_stopped"
@@ -97,6 +97,6 @@ def test_what_a_later_release_stored_is_read_or_is_a_fault_and_never_an_absence(
     key = f"policies/{version_of(policy)}.json.gz"
     stack.client("s3").put_object(Bucket=stack.bucket, Key=key, Body=gzip.compress(policy))
     assert rewrite("head#policy", version=version_of(policy)) == "unavailable"
-    stack.cli("policy", "apply", stack.file("policy.yaml", scene.policy()), "--force").ok()
-    assert answer(scene.send(ask)) == "allocation_stopped"
+    stack.cli("policy", "apply", stack.file("policy.yaml", driver.policy()), "--force").ok()
+    assert answer(driver.send(ask)) == "allocation_stopped"
     assert not bugs(stack)

@@ -17,7 +17,7 @@ from carnet.policy.compiled import unpack, version_of
 from carnet.storage import records
 from carnet.storage.table import FORMAT
 from carnet_local.template import REGION
-from tests.support.failure.situations import DONE, ISSUED, answer
+from tests.support.failure.cases import DONE, ISSUED, answer
 from tests.support.paths import ROOT
 from tests.support.snapshot import (
     SNAPSHOTS,

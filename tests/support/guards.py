@@ -1,4 +1,4 @@
-"""No test may find real credentials, or reach for a proxy or a metadata address."""
+"""Clears the environment, so that no test uses real credentials, a proxy or a metadata address."""
 
 _OURS = ("AWS_", "AZURE_", "CARNET_", "GOOGLE_", "KUBECONFIG", "KUBERNETES_", "NOMAD_", "VAULT_")
 _KEPT = ("CARNET_TEST_",)

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
 from tests.support.agents import HttpAgent, join_token
-from tests.support.failure.scene import Ask, Scene, admin
+from tests.support.failure.route_driver import ApiCall, RouteDriver, admin
 from tests.support.guards import guard
 from tests.support.paths import ROOT
 from tests.support.platform import Platform
@@ -55,13 +55,15 @@ def items_in(folder):
     return [json.loads(line) for line in (folder / "table.jsonl").read_text().splitlines()]
 
 
-def use(scene):
+def use(driver):
     """Leaves every kind of item behind. Returns what a later test needs to know."""
-    stack, platform = scene.stack, scene.platform
-    scene.do(admin("keys/rotate", emergency=True))
-    retired = next(key for key in scene.do(Ask("GET /v1/admin/keys"))["keys"] if key["state"] == "retired")
-    scene.do(admin("keys/revoke", kid=retired["kid"]))
-    stack.apply(scene.policy("second"))
+    stack, platform = driver.stack, driver.platform
+    driver.do(admin("keys/rotate", emergency=True))
+    retired = next(
+        key for key in driver.do(ApiCall("GET /v1/admin/keys"))["keys"] if key["state"] == "retired"
+    )
+    driver.do(admin("keys/revoke", kid=retired["kid"]))
+    stack.apply(driver.policy("second"))
 
     agents = {name: agent(stack, name) for name in ("bridge", "hosts", "nodes", "banned")}
     for name, one in agents.items():
@@ -71,9 +73,9 @@ def use(scene):
     agents["hosts"].place("batch", "placed", job="settle")
     assert agents["bridge"].push("east", platform.jwks).ok
     assert agents["bridge"].report("east", {"id": "reported", "status": "stopped"}).ok
-    scene.do(admin("agents/ban", agent_id=agents["banned"].id))
-    scene.do(admin("allocations/stop", source="west", id="stopped"))
-    scene.do(
+    driver.do(admin("agents/ban", agent_id=agents["banned"].id))
+    driver.do(admin("allocations/stop", source="west", id="stopped"))
+    driver.do(
         admin("block", block={"kind": "allocation", "name": "west", "member": "blocked"}, reason="a drill")
     )
     return {
@@ -81,7 +83,7 @@ def use(scene):
         "platform": platform.issuer,
         "handles": {name: one.handle for name, one in agents.items()},
         "join_token": join_token(stack, "hosts"),
-        "jwt": scene.introspect(platform.nomad(allocation="running")).form["token"],
+        "jwt": driver.introspect(platform.nomad(allocation="running")).form["token"],
         "taken_at": int(time.time()),
     }
 
@@ -90,7 +92,7 @@ def take(folder):
     folder.mkdir(parents=True)
     with Stack() as stack, stack.borrowed(), Platform() as platform:
         sign_with_a_fixed_key(platform)
-        (folder / "about.json").write_text(json.dumps(use(Scene(stack, platform)), indent=2) + "\n")
+        (folder / "about.json").write_text(json.dumps(use(RouteDriver(stack, platform)), indent=2) + "\n")
         (folder / "table.jsonl").write_text("".join(json.dumps(item) + "\n" for item in stack.items()))
         s3 = stack.client("s3")
         for listed in s3.list_objects_v2(Bucket=stack.bucket)["Contents"]:

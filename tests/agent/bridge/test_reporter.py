@@ -18,8 +18,9 @@ from carnet_agent.bridge.cluster import Census, ClusterError
 from carnet_agent.bridge.reporter import Pace, Reporter
 from carnet_agent.client import Broker
 from tests.support.agents import join_token
-from tests.support.fern import fern_policy, outcome
+from tests.support.outcomes import outcome
 from tests.support.platform import Platform
+from tests.support.sample_policy import sample_policy
 
 QUICK = Pace(keys=0.05, reconcile=600, again=0.05)
 
@@ -96,7 +97,7 @@ def running(reporter, cluster, chores=()):
 
 @pytest.fixture
 def scene(module_stack, platform, tmp_path):
-    module_stack.apply(fern_policy(platform), force=True)
+    module_stack.apply(sample_policy(platform), force=True)
     # Each test has a new issuer. A warm function re-reads the policy for an unknown issuer at most once
     # in this interval, and the previous test may just have made it do so.
     module_stack.advance(RECHECK_INTERVAL)
@@ -184,7 +185,7 @@ def test_a_bridge_that_cannot_see_its_cluster_falls_silent(scene):
 
 
 def test_stops_are_reported_for_a_source_whose_keys_are_fetched(scene, caplog):
-    scene.stack.apply(fern_policy(scene.platform, ("keys: {type: pushed}, ", "")), force=True)
+    scene.stack.apply(sample_policy(scene.platform, ("keys: {type: pushed}, ", "")), force=True)
     scene.cluster.ended = {"fetched"}
     scene.reporter.reconcile()
     scene.reporter.reconcile()

@@ -1,4 +1,4 @@
-"""One workload with an identity of each type, on every platform, and a command that proves what it got."""
+"""Generates a snippet for a workload that has every type of identity, runs it, and checks the credentials."""
 
 import json
 import os
@@ -66,7 +66,7 @@ def policy_for(kind, **source):
 
 
 def apply(stack, kind, **source):
-    """Gives the policy's file."""
+    """Applies the policy, and returns its file."""
     path = stack.file("policy.yaml", json.dumps(policy_for(kind, **source)))
     stack.apply(path.read_text(), force=True)
     return path

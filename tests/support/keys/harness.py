@@ -1,4 +1,4 @@
-"""The keys and discovery handlers on in-memory AWS, with a clock and a hook round every AWS call."""
+"""Runs the keys function on in-memory AWS, with a fake clock and a hook around every AWS call."""
 
 import copy
 import json
@@ -18,8 +18,8 @@ from carnet.runtime.http import Reply
 from carnet.storage import layout
 from carnet.storage.records import PolicyHead
 from carnet.storage.table import Table, put
+from tests.support.keys.keyrings import DOMAIN, ISSUER, T0
 from tests.support.keys.memory_aws import S3, DynamoDb, Kms
-from tests.support.keys.rings import DOMAIN, ISSUER, T0
 from tests.support.paths import ROOT
 
 FUNCTIONS = ROOT / "functions"
@@ -36,10 +36,10 @@ ENVIRONMENT = {
 
 
 class Killed(BaseException):
-    """The end of the process: nothing in it can catch this."""
+    """Simulates the death of the process. No `except Exception` catches it."""
 
 
-class World:
+class KeysHarness:
     def __init__(self, monkeypatch):
         self._patch = monkeypatch
         self.now = T0
@@ -161,9 +161,9 @@ class World:
 class _Hooked:
     meta = DynamoDb.meta
 
-    def __init__(self, world, service):
-        self._world, self._service = world, service
+    def __init__(self, harness, service):
+        self._harness, self._service = harness, service
 
     def __getattr__(self, name):
         method = getattr(self._service, name)
-        return lambda **parameters: self._world.around(name, lambda: method(**parameters))
+        return lambda **parameters: self._harness.around(name, lambda: method(**parameters))

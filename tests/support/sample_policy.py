@@ -1,4 +1,4 @@
-"""One policy with a little of everything, and a short way to read replies."""
+"""A policy with several types of source, identity and attestor, for tests on the local stack."""
 
 WRITER = "arn:aws:iam::111122223333:role/settle-writer"
 
@@ -37,22 +37,10 @@ attestors:
 """
 
 
-def fern_policy(platform, *changes):
+def sample_policy(platform, *changes):
     """Each change is (old text, new text)."""
     text = _POLICY.replace("ISSUER", platform.issuer)
     for old, new in changes:
         assert old in text, old
         text = text.replace(old, new)
     return text
-
-
-def outcome(reply):
-    """`ok`, or the code of the refusal."""
-    return "ok" if reply.status_code == 200 else reply.json()["code"]
-
-
-def outcomes(reply):
-    """The same for each item of a batch, in the order asked."""
-    assert reply.status_code == 200, reply.text
-    items = reply.json()["signed"] + reply.json()["rejections"]
-    return [item.get("code", "ok") for item in sorted(items, key=lambda item: item["index"])]

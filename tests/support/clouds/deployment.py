@@ -1,17 +1,17 @@
-"""A healthy stack with the sample policy, and the means to spoil its clouds as their administrators could."""
+"""A local stack with the cloud policy, and ways to misconfigure its stand-in clouds."""
 
 import json
 from functools import cached_property
 
 import boto3
 
-from tests.support.clouds import fern
+from tests.support.clouds import cloud_policy
 
 
-class Scene:
+class Deployment:
     def __init__(self, stack, platform):
         self.stack, self.platform, self.clouds = stack, platform, stack.clouds
-        self.policy = fern.policy(platform.issuer)
+        self.policy = cloud_policy.policy(platform.issuer)
         self.name = stack.url.removeprefix("http://")
         self.provider = f"arn:aws:iam::111122223333:oidc-provider/{self.name}"
 
@@ -23,7 +23,7 @@ class Scene:
         return self.stack.cli("doctor", *flags, **options)
 
     def findings(self, status, *flags, **options):
-        """The exit status, and the lines of one status."""
+        """Runs `carnet doctor`. Returns its exit code, and its findings that have this status."""
         result = self.doctor("--json", *flags, **options)
         checks = [one for one in json.loads(result.out)["checks"] if one["status"] == status]
         assert all(one["fix"] for one in checks) or status == "ok"
@@ -31,8 +31,10 @@ class Scene:
 
     @cached_property
     def iam(self):
-        """In the account of most roles."""
-        keys = self.stack.client("sts").assume_role(RoleArn=f"{fern.ROLE}admin", RoleSessionName="admin")
+        """An IAM client for the account that holds most of the roles."""
+        keys = self.stack.client("sts").assume_role(
+            RoleArn=f"{cloud_policy.ROLE}admin", RoleSessionName="admin"
+        )
         return boto3.client(
             "iam",
             aws_access_key_id=keys["Credentials"]["AccessKeyId"],

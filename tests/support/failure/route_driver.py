@@ -1,4 +1,4 @@
-"""A stack in use, and for each of its routes a request that succeeds."""
+"""Builds and sends a valid request for each route of a local stack."""
 
 import base64
 import json
@@ -65,7 +65,7 @@ def csr():
 
 
 @dataclass(frozen=True)
-class Ask:
+class ApiCall:
     """One request, which can be altered and sent again. `caller` is an agent, or an Authorization header."""
 
     route: str
@@ -76,7 +76,7 @@ class Ask:
     caller: HttpAgent | str | None = None
 
 
-class Scene:
+class RouteDriver:
     def __init__(self, stack, platform, *, x509=True):
         """With `x509`, each change of policy also waits on the keys function."""
         self.stack, self.platform, self.x509 = stack, platform, x509
@@ -100,18 +100,18 @@ class Scene:
 
     # Sending
 
-    def send(self, ask):
-        method, template = ask.route.replace("+}", "}").split()
-        path = template.format_map({name: quote(value, safe="") for name, value in ask.path.items()})
-        query = f"?{urlencode(ask.query, quote_via=quote)}" if ask.query else ""
+    def send(self, call):
+        method, template = call.route.replace("+}", "}").split()
+        path = template.format_map({name: quote(value, safe="") for name, value in call.path.items()})
+        query = f"?{urlencode(call.query, quote_via=quote)}" if call.query else ""
         body, kind = b"", "application/json"
-        if ask.json is not None:
-            body = ask.json if isinstance(ask.json, bytes) else json.dumps(ask.json).encode()
-        if ask.form is not None:
-            body, kind = urlencode(ask.form).encode(), "application/x-www-form-urlencoded"
+        if call.json is not None:
+            body = call.json if isinstance(call.json, bytes) else json.dumps(call.json).encode()
+        if call.form is not None:
+            body, kind = urlencode(call.form).encode(), "application/x-www-form-urlencoded"
         headers = {"Content-Type": kind} if body else {}
-        if ask.caller or ROUTES[ask.route].needs_iam:
-            headers |= self.credentials(ask.caller, method, path + query, body)
+        if call.caller or ROUTES[call.route].needs_iam:
+            headers |= self.credentials(call.caller, method, path + query, body)
         return self.stack.request(method, path + query, data=body, headers=headers)
 
     def credentials(self, caller, method, target, body):
@@ -124,8 +124,8 @@ class Scene:
         SigV4Auth(self.stack.admin.session.get_credentials(), "execute-api", REGION).add_auth(request)
         return dict(request.headers)
 
-    def do(self, ask):
-        reply = self.send(ask)
+    def do(self, call):
+        reply = self.send(call)
         assert reply.status_code == 200, reply.text
         return reply.json()
 
@@ -139,21 +139,23 @@ class Scene:
             "audience": identity,
             "requested_token_type": ACCESS_TOKEN_TYPE if identity in ("bucket", "graph") else JWT_TYPE,
         }
-        return Ask("POST /v1/token", form=form)
+        return ApiCall("POST /v1/token", form=form)
 
     def aws_credentials(self, token=None):
         caller = token or self.platform.nomad()
-        return Ask("GET /v1/aws/credentials/{identity+}", path={"identity": "writer"}, caller=caller)
+        return ApiCall("GET /v1/aws/credentials/{identity+}", path={"identity": "writer"}, caller=caller)
 
     def batch(self, *items, token=None):
-        return Ask("POST /v1/identities", {"identities": list(items)}, caller=token or self.platform.nomad())
+        return ApiCall(
+            "POST /v1/identities", {"identities": list(items)}, caller=token or self.platform.nomad()
+        )
 
     def fetch(self, allocation="placed", agent=None):
         item = {"identity": "vault", "source": "batch", "allocation": allocation}
-        return Ask("POST /v1/identities", {"identities": [item]}, caller=agent or self.host)
+        return ApiCall("POST /v1/identities", {"identities": [item]}, caller=agent or self.host)
 
     def introspect(self, token=None):
-        return Ask("POST /v1/introspect", form={"token": self.do(self.exchange(token))["access_token"]})
+        return ApiCall("POST /v1/introspect", form={"token": self.do(self.exchange(token))["access_token"]})
 
     def attest(self, attestor="hosts", evidence=None):
         if evidence is None:
@@ -161,14 +163,14 @@ class Scene:
                 self.platform.nomad(aud="nodes") if attestor == "nodes" else join_token(self.stack, attestor)
             )
         body = {"attestor": attestor, "evidence": evidence}
-        return Ask("POST /v1/agents/attest", body, caller=HttpAgent(self.stack))
+        return ApiCall("POST /v1/agents/attest", body, caller=HttpAgent(self.stack))
 
     def report(self, *allocations):
         route, body = "POST /v1/sources/{source}/allocations", {"allocations": list(allocations)}
-        return Ask(route, body, path={"source": "east"}, caller=self.bridge)
+        return ApiCall(route, body, path={"source": "east"}, caller=self.bridge)
 
     def push(self, jwks):
-        return Ask("PUT /v1/sources/{source}/keys", jwks, path={"source": "east"}, caller=self.bridge)
+        return ApiCall("PUT /v1/sources/{source}/keys", jwks, path={"source": "east"}, caller=self.bridge)
 
     def review(self):
         pod = {
@@ -177,15 +179,15 @@ class Scene:
         }
         request = {"uid": "1", "kind": {"kind": "Pod"}, "operation": "CREATE", "object": pod}
         body = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
-        return Ask("POST /v1/admission/{source}", body, path={"source": "shop"})
+        return ApiCall("POST /v1/admission/{source}", body, path={"source": "shop"})
 
     def apply(self, policy):
         return upload(pack(parse_policy(policy.encode(), "policy.yaml").compiled)[1])
 
     def tour(self):
-        """A good request for every route. Each is made when its turn comes, since some need those before."""
+        """Yields a valid request for every route. Send each in turn: some depend on earlier ones."""
         for name in ("openid-configuration", "jwks.json", "spiffe-bundle", "spiffe-bundle.pem"):
-            yield Ask(f"GET /.well-known/{name}")
+            yield ApiCall(f"GET /.well-known/{name}")
         yield from (self.exchange(identity=identity) for identity in ("vault", "bucket", "graph"))
         yield self.aws_credentials()
         wanted = [{"identity": name, "format": "credential"} for name in ("writer", "bucket", "vault")]
@@ -193,19 +195,19 @@ class Scene:
         yield self.fetch()
         yield self.introspect()
         yield from (self.attest(attestor) for attestor in ("hosts", "nodes"))
-        yield Ask("GET /v1/agents/allocations", query={"cursor": "batch:0"}, caller=self.host)
+        yield ApiCall("GET /v1/agents/allocations", query={"cursor": "batch:0"}, caller=self.host)
         yield self.push(self.platform.jwks)
         running = {"id": fresh(), "status": "running", "attributes": {"job": "settle"}}
         yield self.report(running, {"id": fresh(), "status": "stopped"})
         listing = "GET /v1/sources/{source}/allocations"
-        yield Ask(listing, path={"source": "east"}, query={"cursor": "east:0"}, caller=self.bridge)
+        yield ApiCall(listing, path={"source": "east"}, query={"cursor": "east:0"}, caller=self.bridge)
         yield self.review()
         yield from self._operator_tour()
 
     def _operator_tour(self):
         yield self.apply(self.policy("second"))
-        [newest, *_, oldest] = [one["version"] for one in self.do(Ask("GET /v1/admin/policy"))["history"]]
-        yield Ask("GET /v1/admin/policy", query={"version": oldest})
+        [newest, *_, oldest] = [one["version"] for one in self.do(ApiCall("GET /v1/admin/policy"))["history"]]
+        yield ApiCall("GET /v1/admin/policy", query={"version": oldest})
         yield admin("policy/rollback", to=oldest, if_version=newest)
         yield admin(
             "allocations/register", source="batch", id=fresh(), agent=self.host.id, attributes={"job": "x"}
@@ -213,31 +215,31 @@ class Scene:
         yield admin("allocations/stop", source="west", id=fresh())
         block = {"kind": "allocation", "name": "west", "member": fresh()}
         yield admin("block", block=block, reason="a drill")
-        yield from (Ask(f"GET /v1/admin/{name}") for name in ("stack", "sources", "blocks", "keys"))
-        yield Ask(
+        yield from (ApiCall(f"GET /v1/admin/{name}") for name in ("stack", "sources", "blocks", "keys"))
+        yield ApiCall(
             "GET /v1/admin/allocations", query={"source": "east", "status": "stopped", "cursor": "east:0"}
         )
-        yield Ask("GET /v1/admin/agents", query={"cursor": "0"})
+        yield ApiCall("GET /v1/admin/agents", query={"cursor": "0"})
         yield admin("unblock", block=block)
         yield admin("agents/token", attestor="hosts", ttl=600)
         yield admin("agents/evict", agent_id=joined(self.stack, "hosts").id)
         yield admin("agents/ban", agent_id=joined(self.stack, "hosts").id)
         yield admin("keys/rotate", kind="token", emergency=True)
         self.stack.clouds.forget_keys()
-        keys = self.do(Ask("GET /v1/admin/keys"))["keys"]
+        keys = self.do(ApiCall("GET /v1/admin/keys"))["keys"]
         yield admin("keys/revoke", kid=next(key["kid"] for key in keys if key["state"] == "retired"))
 
 
 def admin(path, /, **body):
-    return Ask(f"POST /v1/admin/{path}", body)
+    return ApiCall(f"POST /v1/admin/{path}", body)
 
 
 def upload(packed):
-    return Ask("PUT /v1/admin/policy", {"policy": base64.b64encode(packed).decode()})
+    return ApiCall("PUT /v1/admin/policy", {"policy": base64.b64encode(packed).decode()})
 
 
 def bugs(stack, **fields):
-    """An unexpected exception is answered with a 503, and marked in its audit line."""
+    """The audit records of requests that ended in an unexpected exception."""
     return [line for line in stack.audit(**fields) if "bug" in line.get("detail", {})]
 
 
