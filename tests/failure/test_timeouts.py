@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from carnet.common.limits import MAX_BATCH, SOURCE_KEYS_FRESH
-from carnet_local.stack import PATIENT
+from carnet_local.stack import LONG_TIMEOUT_SECONDS
 from carnet_local.template import REGION, STACK_ROOT
 from tests.support.failure import cases as s
 from tests.support.failure.cases import ISSUED, answer
@@ -74,7 +74,7 @@ def test_a_request_waits_for_a_silent_source_or_cloud_once(driver):
 @pytest.fixture
 def impatient(driver):
     """With the deployed time-outs, which a busy machine can miss: so a test asks until it meets its fault."""
-    driver.stack.configure(environment=dict.fromkeys(PATIENT))
+    driver.stack.configure(environment=dict.fromkeys(LONG_TIMEOUT_SECONDS))
     yield driver
     driver.stack.configure()
 

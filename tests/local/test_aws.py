@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding
 
 from carnet.common.limits import HOUR
-from carnet_local.sample import Cluster
+from carnet_local.sample import SampleCluster
 from carnet_local.workers import FunctionError
 
 RS256 = "RSASSA_PKCS1_V1_5_SHA_256"
@@ -31,11 +31,11 @@ def test_a_fresh_deploy_has_an_active_key_and_the_next_published(stack):
     keys = {key["kid"]: key["state"] for key in stack.cli("keys", "list", "--json").json["keys"]}
     assert sorted(keys.values()) == ["active", "prepared"]
     assert {key["kid"] for key in stack.get("/.well-known/jwks.json").json()["keys"]} == keys.keys()
-    assert stack.exchange(Cluster().start("settle")[1], "vault").json()["code"] == "no_policy"
+    assert stack.exchange(SampleCluster().start("settle")[1], "vault").json()["code"] == "no_policy"
 
 
 def test_s3_takes_only_live_credentials_from_sts(stack):
-    cluster = Cluster()
+    cluster = SampleCluster()
     stack.apply(cluster.policy)
     issued = stack.aws_credentials(cluster.start("settle")[1], "writer").json()
     key, secret, token = issued["AccessKeyId"], issued["SecretAccessKey"], issued["Token"]
@@ -107,7 +107,7 @@ def test_a_line_is_in_cloudwatch_when_its_reply_arrives(stack):
 
 
 def test_instances_stay_warm_and_share_no_memory(stack):
-    cluster = Cluster()
+    cluster = SampleCluster()
     stack.apply(cluster.policy)
     _, token = cluster.start("settle")
 

@@ -1,6 +1,7 @@
 """The stand-ins are worth something only if they refuse. The issuer here signs whatever a test wants."""
 
 import time
+from functools import partial
 
 import boto3
 import pytest
@@ -12,8 +13,8 @@ from werkzeug.exceptions import NotImplemented as NotMoto
 from carnet.api.schemas.public import ACCESS_TOKEN_TYPE, JWT_TYPE, TOKEN_EXCHANGE
 from carnet_authoring.policy_file import parse_policy
 from carnet_local.clouds import StandIns
-from carnet_local.clouds.serving import serving
-from carnet_local.server import json_response
+from carnet_local.server import Server, json_response
+from carnet_local.wsgi import call_wsgi
 from tests.support.clouds import cloud_policy
 from tests.support.platform import DISCOVERY_PATH, Platform
 
@@ -81,10 +82,11 @@ def running(tmp_path_factory):
     with (
         Platform() as issuer,
         StandIns(issuer.issuer, tmp_path_factory.mktemp("clouds")) as clouds,
-        serving(clouds.front(NotMoto())) as sts_url,
+        Server() as sts,
     ):
+        sts.start(partial(call_wsgi, clouds.with_sts(NotMoto())))
         issuer.add_key("stray", publish=False)
-        yield Front(issuer, clouds, sts_url)
+        yield Front(issuer, clouds, sts.url)
         clouds.reset()
 
 

@@ -10,7 +10,7 @@ from datetime import datetime
 import jwt
 import pytest
 
-from carnet_local.stack import PATIENT
+from carnet_local.stack import LONG_TIMEOUT_SECONDS
 from tests.support.peers.certificates import OldAuthority
 from tests.support.peers.nomad import ISSUER, start_nomad
 from tests.support.peers.nomad_bridge import ROOT, bridge_process, deploy_bridge, run_bridge_job, west
@@ -284,7 +284,7 @@ except OSError as error:
 
 def test_mutual_tls_with_an_old_ca_goes_direct_while_the_broker_is_behind_a_proxy(stack, tmp_path):
     broker, authority = "https://id.fern.example", OldAuthority(tmp_path / "broker")
-    stack.configure({}, PATIENT | {"CARNET_ISSUER": broker})
+    stack.configure({}, LONG_TIMEOUT_SECONDS | {"CARNET_ISSUER": broker})
     with start_nomad(tls=True) as nomad, tunnel_to(stack, *authority.issue("id.fern.example")) as proxy:
         environment = {
             "CARNET_URL": broker,

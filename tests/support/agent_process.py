@@ -204,11 +204,9 @@ class Machine:
 
 @contextmanager
 def serving(respond, context=None):
-    with Server() as server:
-        if context:
-            server.socket = context.wrap_socket(server.socket, server_side=True)
+    with Server(tls=context) as server:
         server.start(respond)
-        yield server.url.replace("http:", "https:") if context else server.url
+        yield server.url
 
 
 def cut(request, real):

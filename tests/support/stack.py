@@ -24,7 +24,7 @@ from carnet.policy.compiled import pack
 from carnet_cli.operator import Operator
 from carnet_local import cloudformation
 from carnet_local.aws import MOTO_LOCK
-from carnet_local.stack import PATIENT, LocalStack
+from carnet_local.stack import LONG_TIMEOUT_SECONDS, LocalStack
 from carnet_local.template import REGION
 from carnet_local.workers import INSTANCES
 from tests.support.calls import Fault, Recorder
@@ -79,7 +79,9 @@ class Stack(LocalStack):
 
     def configure(self, parameters={}, environment={}):  # noqa: B006 - never changed
         """A value of None in `environment` leaves the function with its deployed setting."""
-        merged = {name: value for name, value in (PATIENT | environment).items() if value is not None}
+        merged = {
+            name: value for name, value in (LONG_TIMEOUT_SECONDS | environment).items() if value is not None
+        }
         super().configure(parameters, merged)
 
     # As an operator

@@ -1,4 +1,4 @@
-"""What `AWS_ENDPOINT_URL` leads to: moto, behind a check of each request's signature."""
+"""The local AWS endpoint (`AWS_ENDPOINT_URL`): checks each request's signature, then passes it to moto."""
 
 import json
 import re
@@ -14,19 +14,19 @@ import werkzeug
 from moto.logs.models import logs_backends
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from moto.sts.models import sts_backends
-from werkzeug.test import EnvironBuilder, run_wsgi_app
 
 from carnet_local import kms
-from carnet_local.server import Request, Response, json_response
-from carnet_local.signatures import BadSignature, Principal, Signed, verify
+from carnet_local.server import RawRequest, Response, json_response
+from carnet_local.signatures import BadSignature, Principal, VerifiedSignature, verify
 from carnet_local.template import REGION, FunctionSpec
 from carnet_local.workers import FunctionError
+from carnet_local.wsgi import call_wsgi
 
 # moto's state belongs to the process, and its conditional writes are not atomic under threads.
 MOTO_LOCK = RLock()
 
 _moto = DomainDispatcherApplication(create_backend_app)
-_moto.get_backend_for_host = cache(_moto.get_backend_for_host)  # it lists a folder at each call
+_moto.get_backend_for_host = cache(_moto.get_backend_for_host)  # uncached, each call lists a folder
 _INVOKE = re.compile(r"/2015-03-31/functions/(?P<function>[^/]+)/invocations")
 
 
@@ -68,19 +68,19 @@ class LocalAws:
             events = [event for stream in streams for event in stream.events]
         return [event.message for event in sorted(events, key=lambda event: int(event.event_id))]
 
-    def __call__(self, request: Request) -> Response:
+    def __call__(self, request: RawRequest) -> Response:
         if "authorization" not in request.headers:
-            return _call_wsgi(self._for_unsigned, request, self.account)
+            return call_wsgi(self._for_unsigned, request, HTTP_X_MOTO_ACCOUNT_ID=self.account)
         try:
             signed = verify(request, self.find_principal, check_time=False)
         except BadSignature as fault:
             return aws_error(request, 403, str(fault), "The local stack does not accept these credentials.")
-        return self._own_answer(request, signed) or _call_wsgi(
-            self._for_signed, request, signed.principal.account
+        return self._own_answer(request, signed) or call_wsgi(
+            self._for_signed, request, HTTP_X_MOTO_ACCOUNT_ID=signed.principal.account
         )
 
-    def _own_answer(self, request: Request, signed: Signed) -> Response | None:
-        """The calls that moto lacks, or answers otherwise than AWS does."""
+    def _own_answer(self, request: RawRequest, signed: VerifiedSignature) -> Response | None:
+        """Answers the calls that moto lacks, or answers differently from AWS. Returns None for the rest."""
         if signed.service == "lambda" and (found := _INVOKE.fullmatch(request.path)):
             try:
                 return json_response(200, self._invoke(unquote(found["function"]), json.loads(request.body)))
@@ -94,7 +94,7 @@ class LocalAws:
         return None
 
 
-def aws_error(request: Request, status: int, code: str, message: str) -> Response:
+def aws_error(request: RawRequest, status: int, code: str, message: str) -> Response:
     """An error in the protocol of the service that was called."""
     authorization = request.headers.get("authorization", "")
     if "x-amz-target" in request.headers or "/lambda/" in authorization:
@@ -105,7 +105,7 @@ def aws_error(request: Request, status: int, code: str, message: str) -> Respons
 
 
 def _session(access_key: str) -> Principal | None:
-    """Credentials that STS issued, while they last."""
+    """The principal of unexpired credentials that STS issued."""
     with MOTO_LOCK:
         for _, _, sts in sts_backends.iter_backends():
             role = sts.get_assumed_role_from_access_key(access_key)
@@ -133,19 +133,3 @@ _refuse_unsigned = werkzeug.Response(
     403,
     mimetype="text/xml",
 )
-
-
-def _call_wsgi(app: WSGIApplication, request: Request, account: str) -> Response:
-    environ = EnvironBuilder(
-        request.path,
-        f"http://{request.headers.get('host', '127.0.0.1')}",
-        request.query,
-        request.method,
-        headers=[
-            (name, value) for name, value in request.headers.items() if name.lower() != "transfer-encoding"
-        ],
-        data=request.body,
-        environ_overrides={"HTTP_X_MOTO_ACCOUNT_ID": account, "RAW_URI": request.target},
-    ).get_environ()
-    body, status, headers = run_wsgi_app(app, environ, buffered=True)
-    return Response(int(status.split()[0]), b"".join(body), dict(headers))

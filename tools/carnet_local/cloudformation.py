@@ -1,11 +1,11 @@
-"""What CloudFormation would do with the template. moto's own skips the SAM transform, and makes nothing."""
+"""Creates the template's resources. moto's CloudFormation cannot: it skips the SAM transform."""
 
 import json
 import uuid
 from collections.abc import Callable
 from typing import Any
 
-from carnet_local.server import Request, Response, Server
+from carnet_local.server import RawRequest, Response, Server
 from carnet_local.template import REGION, STACK_NAME, Template
 
 _TABLE_SHAPE = ("AttributeDefinitions", "BillingMode", "GlobalSecondaryIndexes", "KeySchema")
@@ -41,10 +41,10 @@ def keyring_event(template: Template, request_type: str, response_url: str) -> d
 def call_keyring(
     template: Template, invoke: Callable[[str, object], Any], request_type: str, **event: object
 ) -> dict[str, Any]:
-    """Send the custom resource an event, and return what it puts to the event's `ResponseURL`."""
+    """Sends the custom resource an event, and returns its answer to the event's `ResponseURL`."""
     answers: list[dict[str, Any]] = []
 
-    def take_answer(request: Request) -> Response:
+    def take_answer(request: RawRequest) -> Response:
         answers.append(json.loads(request.body))
         return Response(200)
 

@@ -1,4 +1,4 @@
-"""API Gateway's HTTP API: its routing, limits and IAM check, and its version 2.0 events."""
+"""Simulates API Gateway's HTTP API: its routing, limits and IAM check, and its version 2.0 events."""
 
 import base64
 import re
@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from carnet_local.server import Request, Response, json_response
+from carnet_local.server import RawRequest, Response, json_response
 from carnet_local.signatures import BadSignature, Principal, verify
-from carnet_local.template import API_ID, REGION, Route
+from carnet_local.template import API_ID, REGION, GatewayRoute
 from carnet_local.workers import FunctionError
 
 MAX_HEAD = 10_240  # the request line and headers
@@ -22,7 +22,7 @@ _TEXT = re.compile(r"text/|application/(json|xml|javascript)", re.IGNORECASE)
 class Gateway:
     def __init__(
         self,
-        routes: Iterable[Route],
+        routes: Iterable[GatewayRoute],
         account: str,
         find_principal: Callable[[str], Principal | None],
         invoke: Callable[[str, dict[str, Any]], Any],
@@ -30,13 +30,13 @@ class Gateway:
         self._routes = [(_pattern(route.key), route) for route in routes]
         self._account, self._find_principal, self._invoke = account, find_principal, invoke
 
-    def __call__(self, request: Request) -> Response:
+    def __call__(self, request: RawRequest) -> Response:
         request_id = secrets.token_urlsafe(11).replace("-", "A") + "="
         response = self._respond(request, request_id)
         response.headers["apigw-requestid"] = request_id
         return response
 
-    def _respond(self, request: Request, request_id: str) -> Response:
+    def _respond(self, request: RawRequest, request_id: str) -> Response:
         if _head_size(request) > MAX_HEAD:
             return _error(413, "Request Entity Too Large")
         asked = f"{request.method} {unquote(request.path)}"
@@ -56,7 +56,7 @@ class Gateway:
         except FunctionError:
             return _error(500, "Internal Server Error")
 
-    def _iam_caller(self, request: Request) -> dict[str, Any] | None:
+    def _iam_caller(self, request: RawRequest) -> dict[str, Any] | None:
         try:
             signed = verify(request, self._find_principal)
         except BadSignature:
@@ -76,7 +76,7 @@ class Gateway:
         }
 
     def _event(
-        self, request: Request, request_id: str, route: Route, parameters: dict[str, str]
+        self, request: RawRequest, request_id: str, route: GatewayRoute, parameters: dict[str, str]
     ) -> dict[str, Any]:
         now = time.time()
         headers = _joined((name.lower(), value) for name, value in request.headers.items())
@@ -119,7 +119,7 @@ class Gateway:
 
 
 def _pattern(route_key: str) -> re.Pattern[str]:
-    """`{name}` is one segment, and `{name+}` all that are left."""
+    """`{name}` is one segment, and `{name+}` is the rest of the path."""
     segments = [
         f"(?P<{found[1]}>{'.+' if found[2] else '[^/]+'})"
         if (found := re.fullmatch(r"\{(\w+)(\+)?\}", segment))
@@ -129,7 +129,7 @@ def _pattern(route_key: str) -> re.Pattern[str]:
     return re.compile("/".join(segments), re.DOTALL)
 
 
-def _head_size(request: Request) -> int:
+def _head_size(request: RawRequest) -> int:
     lines = [f"{request.method} {request.target} HTTP/1.1", *map(": ".join, request.headers.items())]
     return sum(len(line) + len("\r\n") for line in lines)
 

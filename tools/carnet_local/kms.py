@@ -1,7 +1,7 @@
-"""Where moto's KMS differs from the real one in ways that would hide a fault, or invent one.
+"""Corrects moto's KMS where it differs from AWS in ways that would hide a bug, or cause a false failure.
 
-moto hashes a digest again, signs any length, goes on using a key that is pending deletion, and keeps the
-order of a policy's lists.
+moto hashes a digest again, signs a message of any length, still uses a key that is pending deletion, and
+keeps the order of the lists in a key policy.
 """
 
 import base64
@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding, utils
 from moto.kms.models import kms_backends
 
-from carnet_local.server import Request, Response, json_response
-from carnet_local.signatures import Signed
+from carnet_local.server import RawRequest, Response, json_response
+from carnet_local.signatures import VerifiedSignature
 
 MAX_RAW_MESSAGE = 4096
 
@@ -24,8 +24,8 @@ _DIGEST_SIGNING = {
 }
 
 
-def answer(request: Request, signed: Signed) -> Response | None:
-    """None leaves the call to moto."""
+def answer(request: RawRequest, signed: VerifiedSignature) -> Response | None:
+    """Returns None if moto should answer the call."""
     operation = request.headers.get("x-amz-target", "").removeprefix("TrentService.")
     if operation not in ("Sign", "GetPublicKey", "ScheduleKeyDeletion", "GetKeyPolicy"):
         return None

@@ -1,4 +1,4 @@
-"""Lambda's runtime, as a process that loads the libraries once and forks each function instance.
+"""Simulates Lambda's runtime: a process that loads the libraries once, and forks each function instance.
 
 Its parent sends two descriptors for each instance: a socket for invocations, and a file for its output.
 Every process here ends when its socket closes, so none outlives the stack.
@@ -36,7 +36,7 @@ PRELOADED = (
 
 
 @dataclass
-class Context:
+class LambdaContext:
     aws_request_id: str
     invoked_function_arn: str
     function_name: str
@@ -86,7 +86,7 @@ def _serve_invocations(parent: Connection) -> None:
     time.time = lambda: wall_clock() + offset
     while True:
         event, request_id, arn, timeout, offset = parent.recv()
-        context = Context(
+        context = LambdaContext(
             aws_request_id=request_id,
             invoked_function_arn=arn,
             function_name=os.environ["AWS_LAMBDA_FUNCTION_NAME"],

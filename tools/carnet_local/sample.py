@@ -1,4 +1,4 @@
-"""A made-up Nomad cluster and a policy for it, to try Carnet with."""
+"""A simulated Nomad cluster and a policy for it, used by `carnet demo`."""
 
 import json
 import time
@@ -49,8 +49,8 @@ tests:
 """
 
 
-class Cluster:
-    """Its signing key exists only in memory, so nobody can make more of its tokens."""
+class SampleCluster:
+    """Issues Nomad-style tokens. The signing key is never saved, so nobody else can issue them."""
 
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
@@ -65,7 +65,7 @@ class Cluster:
         return _POLICY.replace("JWKS", self.jwks)
 
     def start(self, job: str) -> tuple[str, str]:
-        """A new allocation's id, and its token."""
+        """Starts an allocation of `job`, and returns its id and its token."""
         allocation, now = str(uuid.uuid4()), int(time.time())
         claims = {
             "iss": ISSUER,

@@ -1,6 +1,10 @@
-"""A loopback HTTP/1.1 server. Unlike a WSGI one, it shows each request exactly as it was signed and sent."""
+"""The loopback HTTP/1.1 server of the local stack.
+
+A WSGI server would change the path and headers. Checking an AWS signature needs them exactly as sent.
+"""
 
 import socket
+import ssl
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,13 +18,16 @@ from typing import Any
 import msgspec
 from werkzeug.serving import DechunkedInput
 
+LOOPBACK = "127.0.0.1"
+
 
 @dataclass(frozen=True)
-class Request:
+class RawRequest:
     method: str
     target: str  # path and query, still percent-encoded
     headers: Message
     body: bytes
+    scheme: str = "http"
 
     @property
     def path(self) -> str:
@@ -45,20 +52,27 @@ def json_response(status: int, body: object, headers: dict[str, str] | None = No
 
 
 class Server(ThreadingTCPServer):
-    """Binds at once, so that its URL is known. A `ConnectionError` from `respond` cuts the connection."""
+    """Binds its port when created, so `url` is known before `start`. With `tls`, it serves HTTPS.
+
+    If `respond` raises `ConnectionError`, the server closes the connection without a reply.
+    """
 
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 512
-    respond: Callable[[Request], Response]
+    respond: Callable[[RawRequest], Response]
 
-    def __init__(self, port: int = 0) -> None:
+    def __init__(self, port: int = 0, tls: ssl.SSLContext | None = None) -> None:
         self._connections: set[socket.socket] = set()
         self._thread = Thread(target=self.serve_forever, args=[0.05], daemon=True)
-        super().__init__(("127.0.0.1", port), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        super().__init__((LOOPBACK, port), _Handler)
+        if tls:
+            # Each connection's own thread does the handshake, so a slow client does not delay the others.
+            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+        self.scheme = "https" if tls else "http"
+        self.url = f"{self.scheme}://{LOOPBACK}:{self.server_address[1]}"
 
-    def start(self, respond: Callable[[Request], Response]) -> None:
+    def start(self, respond: Callable[[RawRequest], Response]) -> None:
         self.respond = respond
         self._thread.start()
 
@@ -100,7 +114,9 @@ class _Handler(BaseHTTPRequestHandler):
             body = self.rfile.read(int(length))
         else:
             return self.send_error(400)
-        response = self.server.respond(Request(self.command, self.path, self.headers, body))
+        response = self.server.respond(
+            RawRequest(self.command, self.path, self.headers, body, self.server.scheme)
+        )
         self.send_response_only(response.status)
         headers = {name.lower(): value for name, value in response.headers.items()}
         for name, value in (
@@ -113,4 +129,4 @@ class _Handler(BaseHTTPRequestHandler):
         return None
 
     def log_message(self, format: str, *args: object) -> None:
-        """Say nothing: the audit log is the record."""
+        """Requests are not printed: the audit log records them."""

@@ -1,4 +1,4 @@
-"""Who sent a request to AWS, by its Signature Version 4. moto would take anyone's word."""
+"""Verifies AWS Signature Version 4, which moto does not check."""
 
 import hashlib
 import hmac
@@ -13,9 +13,9 @@ from botocore.auth import S3SigV4Auth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from carnet_local.server import Request
+from carnet_local.server import RawRequest
 
-MAX_SKEW = 15 * 60
+MAX_SKEW_SECONDS = 15 * 60
 
 _AUTHORIZATION = re.compile(
     r"AWS4-HMAC-SHA256 Credential=(?P<key>\w+)/\d{8}/(?P<region>[\w-]+)/(?P<service>[\w-]+)/aws4_request, ?"
@@ -44,17 +44,19 @@ class Principal:
 
 
 @dataclass(frozen=True)
-class Signed:
+class VerifiedSignature:
     principal: Principal
     service: str
     region: str
 
 
 class BadSignature(Exception):
-    """The argument is S3's code for the fault."""
+    """The argument is the error code that S3 uses for this failure."""
 
 
-def verify(request: Request, find: Callable[[str], Principal | None], *, check_time: bool = True) -> Signed:
+def verify(
+    request: RawRequest, find: Callable[[str], Principal | None], *, check_time: bool = True
+) -> VerifiedSignature:
     claim = _AUTHORIZATION.fullmatch(request.headers.get("authorization", ""))
     timestamp = request.headers.get("x-amz-date", "")
     if not claim or not re.fullmatch(r"\d{8}T\d{6}Z", timestamp):
@@ -66,12 +68,12 @@ def verify(request: Request, find: Callable[[str], Principal | None], *, check_t
         raise BadSignature("InvalidToken")
     if not hmac.compare_digest(claim["signature"], _signature(request, claim, principal, timestamp)):
         raise BadSignature("SignatureDoesNotMatch")
-    if check_time and abs(datetime.fromisoformat(timestamp).timestamp() - time.time()) > MAX_SKEW:
+    if check_time and abs(datetime.fromisoformat(timestamp).timestamp() - time.time()) > MAX_SKEW_SECONDS:
         raise BadSignature("RequestTimeTooSkewed")
-    return Signed(principal, claim["service"], claim["region"])
+    return VerifiedSignature(principal, claim["service"], claim["region"])
 
 
-def _signature(request: Request, claim: re.Match[str], principal: Principal, timestamp: str) -> str:
+def _signature(request: RawRequest, claim: re.Match[str], principal: Principal, timestamp: str) -> str:
     is_s3 = claim["service"] == "s3"
     credentials = Credentials(principal.access_key, principal.secret_key)
     signer = (S3SigV4Auth if is_s3 else SigV4Auth)(credentials, claim["service"], claim["region"])

@@ -1,4 +1,4 @@
-"""The deployed template and handlers, on loopback: no Docker, and no cloud account."""
+"""Runs template.yaml and the real handlers on loopback, with no Docker and no cloud account."""
 
 import itertools
 import re
@@ -23,19 +23,23 @@ from carnet_local.gateway import Gateway
 from carnet_local.server import Server
 from carnet_local.signatures import Principal
 from carnet_local.template import REGION, Template
-from carnet_local.workers import Function, FunctionError, Runtime
+from carnet_local.workers import FunctionError, LocalFunction, Runtime
 
-# moto and the stand-ins are far slower than what they stand for, above all on a busy machine.
-PATIENT = {"CARNET_AWS_TIMEOUT": "20", "CARNET_CLOUD_TIMEOUT": "20", "CARNET_FETCH_TIMEOUT": "10"}
+# moto and the stand-ins are much slower than the real services, especially on a busy machine.
+LONG_TIMEOUT_SECONDS = {
+    "CARNET_AWS_TIMEOUT": "20",
+    "CARNET_CLOUD_TIMEOUT": "20",
+    "CARNET_FETCH_TIMEOUT": "10",
+}
 
 _POLICY_CHANGES = (routes.APPLY_POLICY.key, routes.ROLL_BACK_POLICY.key)
-_accounts = itertools.count(123456789012)  # moto's state is the process's, so each stack gets an account
+_accounts = itertools.count(123456789012)  # stacks in one process share moto, so each has its own account
 
 
 class LocalStack:
-    """Deploys on entering a `with` block, and is gone on leaving it.
+    """A context manager that deploys the stack on entry, and removes it on exit.
 
-    `parameters` are the template's, and `environment` is added to that of every function.
+    `parameters` are template parameters. `environment` is added to every function's environment.
     """
 
     def __init__(
@@ -43,14 +47,14 @@ class LocalStack:
         *,
         port: int = 0,
         parameters: Mapping[str, object] = {},
-        environment: Mapping[str, str] = PATIENT,
+        environment: Mapping[str, str] = LONG_TIMEOUT_SECONDS,
         schedules: bool = True,
     ) -> None:
         self.account = str(next(_accounts))
         self._port, self._schedules = port, schedules
         self._parameters, self._environment = parameters, environment
         self._clients: dict[str, Any] = {}
-        self.functions: dict[str, Function] = {}
+        self.functions: dict[str, LocalFunction] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as running:
@@ -63,7 +67,7 @@ class LocalStack:
 
     @property
     def user_environment(self) -> dict[str, str]:
-        """What makes `carnet` and the clouds' SDKs talk to this stack, as its operator."""
+        """The variables that point `carnet` and the clouds' SDKs at this stack, as its operator."""
         return {
             "CARNET_URL": self.url,
             **self._aws_environment,
@@ -95,11 +99,11 @@ class LocalStack:
         )
 
     def configure(self, parameters: Mapping[str, object], environment: Mapping[str, str]) -> None:
-        """Give the functions new settings. As on Lambda, the next event starts a cold instance."""
+        """Gives the functions new settings. As on Lambda, the next event starts a cold instance."""
         self.template = Template(self.account, self.url, {"AdminPrincipals": self.operator.arn, **parameters})
         for spec in self.template.functions():
             if spec.name not in self.functions:
-                self.functions[spec.name] = Function(self._runtime, spec, self.aws.write_log)
+                self.functions[spec.name] = LocalFunction(self._runtime, spec, self.aws.write_log)
                 self.roles[spec.name] = self.aws.add_principal(spec.role_arn)
             self.functions[spec.name].environment = {
                 **spec.environment,
@@ -122,7 +126,7 @@ class LocalStack:
         folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="carnet-")))
         self.clouds = running.enter_context(StandIns(self.url, folder))
 
-        self.aws = LocalAws(self.account, self.clouds.front, self.invoke)
+        self.aws = LocalAws(self.account, self.clouds.with_sts, self.invoke)
         self.aws_server = running.enter_context(Server())
         self.aws_server.start(self.aws)
         self.operator = self.aws.add_principal(f"arn:aws:iam::{self.account}:user/operator")
@@ -149,7 +153,7 @@ class LocalStack:
             running.enter_context(self.scheduled())
 
     def _invoke_route(self, function: str, event: dict[str, Any]) -> Any:
-        """After a change of policy, the stand-in clouds are given its trust, as an operator would give it."""
+        """Invokes a route's function. After a policy change, updates the stand-in clouds' trust."""
         reply = self.invoke(function, event)
         if event["routeKey"] in _POLICY_CHANGES and reply["statusCode"] == 200:
             version = loads(reply["body"])["version"]
@@ -159,10 +163,10 @@ class LocalStack:
 
     @contextmanager
     def scheduled(self) -> Iterator[None]:
-        """Runs the template's schedules while the block does."""
+        """Runs the template's schedules until the `with` block ends."""
         stopped = Event()
 
-        def repeat(function: Function, schedule: dict[str, str]) -> None:
+        def repeat(function: LocalFunction, schedule: dict[str, str]) -> None:
             while not stopped.wait(_period(schedule["Schedule"])):
                 with suppress(FunctionError):  # it is in the function's log
                     function.invoke(loads(schedule["Input"]))

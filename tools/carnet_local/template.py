@@ -1,4 +1,4 @@
-"""`template.yaml`, with its parameters, conditions and references worked out as CloudFormation would."""
+"""Reads template.yaml, and resolves its parameters, conditions and references as CloudFormation does."""
 
 import re
 from collections.abc import Mapping
@@ -62,7 +62,7 @@ class FunctionSpec:
 
 
 @dataclass(frozen=True)
-class Route:
+class GatewayRoute:
     key: str
     function: str
     needs_iam: bool
@@ -116,14 +116,16 @@ class Template:
             for name, own in self.resources("AWS::Serverless::Function").items()
         ]
 
-    def routes(self) -> list[Route]:
+    def routes(self) -> list[GatewayRoute]:
         names = {function.arn: function.name for function in self.functions()}
         targets = {
             f"integrations/{name}": names[integration["IntegrationUri"]]
             for name, integration in self.resources("AWS::ApiGatewayV2::Integration").items()
         }
         return [
-            Route(route["RouteKey"], targets[route["Target"]], route.get("AuthorizationType") == "AWS_IAM")
+            GatewayRoute(
+                route["RouteKey"], targets[route["Target"]], route.get("AuthorizationType") == "AWS_IAM"
+            )
             for route in self.resources("AWS::ApiGatewayV2::Route").values()
         ]
 
@@ -174,7 +176,7 @@ class Template:
             case "AWS::ApiGatewayV2::Api", "ApiEndpoint":
                 return self._endpoint
             case "AWS::S3::Bucket", "":
-                return f"{name}-{self.account}"  # all accounts share the names of buckets
+                return f"{name}-{self.account}"  # bucket names are unique across accounts
             case _, "":
                 return name
             case _, "Arn" | "Alias":

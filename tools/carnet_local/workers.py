@@ -1,4 +1,4 @@
-"""Lambda: each instance of a function is a process of its own, which takes one event at a time."""
+"""Simulates Lambda: each instance of a function is a separate process that handles one event at a time."""
 
 import json
 import os
@@ -23,7 +23,7 @@ LogWriter = Callable[[FunctionSpec, str, list[str]], None]
 
 
 class FunctionError(Exception):
-    """A handler raised, ran out of time or died. `payload` is what Lambda would tell the invoker."""
+    """A handler raised, timed out or died. `payload` is the error that Lambda would return."""
 
     def __init__(self, payload: dict[str, str]) -> None:
         super().__init__(f"{payload['errorType']}: {payload['errorMessage']}")
@@ -48,7 +48,7 @@ class Runtime:
                     "PYTHONUTF8": "1",
                     "TZ": "UTC",
                 },
-                start_new_session=True,  # Ctrl-C is for the stack, which stops this in good order
+                start_new_session=True,  # Ctrl-C reaches only the stack, which then stops this process
             )
 
     def fork(self, output: Path) -> Connection:
@@ -113,8 +113,8 @@ class Instance:
         self._output.close()
 
 
-class Function:
-    """An event goes to the first free instance, so requests made one after another meet the same one."""
+class LocalFunction:
+    """A Lambda function. An event goes to the first free instance, so sequential requests share one."""
 
     def __init__(self, runtime: Runtime, spec: FunctionSpec, write_log: LogWriter) -> None:
         self.spec = spec
@@ -127,7 +127,7 @@ class Function:
         self._changed = Condition()
 
     def invoke(self, event: object) -> Any:
-        """The handler's result, once all that it printed is in the log."""
+        """Returns the handler's result, after writing its output to the log. Raises `FunctionError`."""
         with self._instance() as instance:
             try:
                 return instance.invoke(event, self.clock_offset)
@@ -140,7 +140,7 @@ class Function:
             return [instance.pid for instance in self._instances.values() if instance.alive]
 
     def retire(self) -> None:
-        """End every instance, even in mid-event. The next event starts a cold one."""
+        """Kills every instance, even a busy one. The next event starts a cold one."""
         with self._changed:
             for slot, instance in list(self._instances.items()):
                 instance.kill()

@@ -23,7 +23,7 @@ from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_authoring.policy_file import load_policy
 from carnet_cli.operator import Operator
 from carnet_cli.output import progress, say, warn
-from carnet_local.sample import Cluster
+from carnet_local.sample import SampleCluster
 
 if TYPE_CHECKING:
     from carnet_local.stack import LocalStack
@@ -44,7 +44,7 @@ def demo(
 ) -> None:
     """Show the main job on a local stack, with real SDKs. It needs no cloud account and no network."""
     _require_extra()
-    cluster = Cluster()
+    cluster = SampleCluster()
     (allocation, settle), (_, report) = cluster.start("settle"), cluster.start("report")
     samples = {
         "policy.yaml": cluster.policy,

@@ -1,22 +1,27 @@
 """Stand-ins for AWS STS, Google and Microsoft Entra.
 
-Each finds our keys by discovery, verifies every token, and enforces what `carnet trust` gives for the policy.
+Each fetches the broker's keys by OIDC discovery, verifies every token, and enforces the trust that
+`carnet trust` generates for the policy.
 """
 
+import ssl
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Self
 from wsgiref.types import WSGIApplication
 
 from carnet.policy.model import Policy
-from carnet_local.clouds.aws import Aws
-from carnet_local.clouds.entra import Entra
-from carnet_local.clouds.google import Google
-from carnet_local.clouds.serving import self_signed, serving
-from carnet_local.clouds.standin import Fault
-from carnet_local.clouds.verifier import Verifier
+from carnet_local.clouds.aws import AwsStandIn
+from carnet_local.clouds.entra import EntraStandIn
+from carnet_local.clouds.google import GoogleStandIn
+from carnet_local.clouds.stand_in import Fault
+from carnet_local.clouds.verifier import CloudVerifier
+from carnet_local.server import Server
+from carnet_local.tls import self_signed
+from carnet_local.wsgi import call_wsgi
 
 __all__ = ["Fault", "StandIns"]
 
@@ -25,19 +30,19 @@ class StandIns:
     def __init__(self, issuer: str, directory: Path, clock: Callable[[], float] = time.time) -> None:
         self.clock_offset = 0.0
         self.ca_file = directory / "stand-ins.pem"
-        self._verifier = Verifier(issuer, lambda: clock() + self.clock_offset)
-        self.aws = Aws(self._verifier)
-        self.google = Google(self._verifier)
-        self.entra = Entra(self._verifier)
+        self._verifier = CloudVerifier(issuer, lambda: clock() + self.clock_offset)
+        self.aws = AwsStandIn(self._verifier)
+        self.google = GoogleStandIn(self._verifier)
+        self.entra = EntraStandIn(self._verifier)
         self._clouds = (self.aws, self.google, self.entra)
         self._servers = ExitStack()
 
     def start(self) -> Self:
-        """Serves Google and Entra. AWS is served by whoever serves `front`."""
+        """Starts the servers of Google and Entra. AWS STS shares moto's server: see `with_sts`."""
         tls = self_signed(self.ca_file)  # MSAL, and google-auth when it impersonates, refuse plain HTTP
-        self.google.url = self._servers.enter_context(serving(self.google))
-        self.google.iam_url = self._servers.enter_context(serving(self.google, tls))
-        self.entra.url = self._servers.enter_context(serving(self.entra, tls))
+        self.google.url = self._serve(self.google)
+        self.google.iam_url = self._serve(self.google, tls)
+        self.entra.url = self._serve(self.entra, tls)
         return self
 
     def stop(self, *_: object) -> None:
@@ -47,8 +52,8 @@ class StandIns:
 
     __enter__, __exit__ = start, stop
 
-    def front(self, moto: WSGIApplication) -> WSGIApplication:
-        """What to serve at `AWS_ENDPOINT_URL`. `moto` must run in this process."""
+    def with_sts(self, moto: WSGIApplication) -> WSGIApplication:
+        """Puts the STS stand-in in front of `moto`, which must run in this process."""
         return self.aws.in_front_of(moto)
 
     @property
@@ -69,7 +74,7 @@ class StandIns:
         }
 
     def trust(self, policy: Policy | None) -> None:
-        """Replaces each cloud's trust, and with it whatever a test has altered."""
+        """Replaces each cloud's trust with that of `policy`. Changes that a test made to it are lost."""
         for cloud in self._clouds:
             cloud.trust(policy)
 
@@ -81,6 +86,11 @@ class StandIns:
         self.forget_keys()
         for cloud in self._clouds:
             cloud.reset()
+
+    def _serve(self, cloud: WSGIApplication, tls: ssl.SSLContext | None = None) -> str:
+        server = self._servers.enter_context(Server(tls=tls))
+        server.start(partial(call_wsgi, cloud))
+        return server.url
 
     @property
     def _google_urls(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""AWS STS. Providers and roles live in moto's IAM, so a change there changes what is enforced."""
+"""A stand-in for AWS STS. It enforces the OIDC providers and roles that are in moto's IAM."""
 
 import json
 from collections.abc import Collection, Iterable
@@ -32,15 +32,15 @@ from carnet_authoring.trust.aws import (
     provider_name,
 )
 from carnet_authoring.trust.targets import Target
-from carnet_local.clouds.standin import Fault, Rejected, StandIn
-from carnet_local.clouds.verifier import BadToken, Flaw, Verified, Verifier
+from carnet_local.clouds.stand_in import CloudError, Fault, StandIn
+from carnet_local.clouds.verifier import BadToken, CloudVerifier, TokenProblem, VerifiedToken
 
 T = TypeVar("T")
 
 ACTION = "AssumeRoleWithWebIdentity"
 NAMESPACE = "https://sts.amazonaws.com/doc/2011-06-15/"
 ALGORITHMS = ("RS256", "RS384", "RS512", "ES256", "ES384", "ES512")
-SKEW = 5 * MINUTE
+MAX_SKEW_SECONDS = 5 * MINUTE
 
 _CLAIM = "https://aws.amazon.com/"
 _REGION_OF = {"aws": "us-east-1", "aws-cn": "cn-north-1", "aws-us-gov": "us-gov-west-1"}
@@ -73,7 +73,7 @@ class _AwsClaims(Struct, rename=lambda name: name if name == "azp" else _CLAIM +
 
 
 @dataclass(frozen=True)
-class Session:
+class RoleSession:
     role_arn: str
     name: str
     subject: str
@@ -83,7 +83,7 @@ class Session:
     policy: str | None
 
 
-class Aws(StandIn[AwsIdentity]):
+class AwsStandIn(StandIn[AwsIdentity]):
     kind = AwsIdentity
     faults = {
         Fault.ERROR: (500, "InternalFailure"),
@@ -92,9 +92,9 @@ class Aws(StandIn[AwsIdentity]):
         Fault.NO_ISSUER: (400, "IDPCommunicationError"),
     }
 
-    def __init__(self, verifier: Verifier) -> None:
+    def __init__(self, verifier: CloudVerifier) -> None:
         super().__init__(verifier)
-        self.sessions: dict[str, Session] = {}  # by access key id
+        self.sessions: dict[str, RoleSession] = {}  # by access key id
 
     def reset(self) -> None:
         super().reset()
@@ -115,15 +115,15 @@ class Aws(StandIn[AwsIdentity]):
     def _answer(self, request: Request) -> Response:
         call = _typed(request.values.to_dict(), _Call, "ValidationError", strict=False)
         try:
-            token = self.verifier.verify(call.WebIdentityToken, ALGORITHMS, SKEW)
+            token = self.verifier.verify(call.WebIdentityToken, ALGORITHMS, MAX_SKEW_SECONDS)
         except BadToken as bad:
-            code = "ExpiredTokenException" if bad.flaw is Flaw.EXPIRED else "InvalidIdentityToken"
-            raise Rejected(400, code, str(bad)) from None
+            code = "ExpiredTokenException" if bad.problem is TokenProblem.EXPIRED else "InvalidIdentityToken"
+            raise CloudError(400, code, str(bad)) from None
         claims = _typed(token.payload, _AwsClaims, "InvalidIdentityToken", strict=True)
-        self._meet(token.claims.sub, call.RoleArn)
+        self._trust_new_subject(token.claims.sub, call.RoleArn)
 
         audience = _audience(call, token, claims)
-        session = Session(
+        session = RoleSession(
             call.RoleArn,
             call.RoleSessionName,
             token.claims.sub,
@@ -134,14 +134,14 @@ class Aws(StandIn[AwsIdentity]):
         )
         role = _trusting_role(session, token.claims.iss, audience, named_by_token=claims.roles is not None)
         if claims.role_session_name not in (None, session.name):
-            raise Rejected(400, "ValidationError", "RoleSessionName differs from the token's")
+            raise CloudError(400, "ValidationError", "RoleSessionName differs from the token's")
         if session.seconds > int(role.max_session_duration or HOUR):
-            raise Rejected(400, "ValidationError", "DurationSeconds exceeds the role's MaxSessionDuration")
+            raise CloudError(400, "ValidationError", "DurationSeconds exceeds the role's MaxSessionDuration")
         if call.Policy is not None and not _is_policy(call.Policy):
-            raise Rejected(400, "MalformedPolicyDocument", "the session policy is not a policy")
+            raise CloudError(400, "MalformedPolicyDocument", "the session policy is not a policy")
         return self._issue(session, role.id, audience)
 
-    def _issue(self, session: Session, role_id: str, audience: str) -> Response:
+    def _issue(self, session: RoleSession, role_id: str, audience: str) -> Response:
         partition, account = home_of(session.role_arn)
         with self._lock:
             assumed = sts_backends[account][partition].assume_role(
@@ -165,10 +165,10 @@ class Aws(StandIn[AwsIdentity]):
         body = {f"{ACTION}Result": result, "ResponseMetadata": {"RequestId": uuid4()}}
         return _xml(200, f"{ACTION}Response", body)
 
-    def _error(self, request: Request, rejected: Rejected) -> Response:
-        blame = "Sender" if rejected.status < 500 else "Receiver"
-        error = {"Type": blame, "Code": rejected.code, "Message": rejected.message}
-        return _xml(rejected.status, "ErrorResponse", {"Error": error, "RequestId": uuid4()})
+    def _error(self, request: Request, failure: CloudError) -> Response:
+        blame = "Sender" if failure.status < 500 else "Receiver"
+        error = {"Type": blame, "Code": failure.code, "Message": failure.message}
+        return _xml(failure.status, "ErrorResponse", {"Error": error, "RequestId": uuid4()})
 
     def _generate(self, targets: list[Target[AwsIdentity]]) -> dict[str, Any]:
         trust = aws_trust(targets, self.verifier.issuer)
@@ -188,7 +188,7 @@ class Aws(StandIn[AwsIdentity]):
         _remove(self._generated)
 
 
-def _audience(call: _Call, token: Verified, claims: _AwsClaims) -> str:
+def _audience(call: _Call, token: VerifiedToken, claims: _AwsClaims) -> str:
     """Checks the token against the provider in the role's account."""
     provider = _iam(call.RoleArn).open_id_providers.get(
         provider_arn(*home_of(call.RoleArn), token.claims.iss)
@@ -202,10 +202,10 @@ def _audience(call: _Call, token: Verified, claims: _AwsClaims) -> str:
         problem = "the token's roles claim does not name this role"
     else:
         return audiences[0]
-    raise Rejected(400, "InvalidIdentityToken", problem)
+    raise CloudError(400, "InvalidIdentityToken", problem)
 
 
-def _trusting_role(session: Session, issuer: str, audience: str, *, named_by_token: bool) -> Any:
+def _trusting_role(session: RoleSession, issuer: str, audience: str, *, named_by_token: bool) -> Any:
     context = {
         f"{provider_name(issuer)}:aud": [audience],
         f"{provider_name(issuer)}:sub": [session.subject],
@@ -221,7 +221,7 @@ def _trusting_role(session: Session, issuer: str, audience: str, *, named_by_tok
     )
     for action in actions_needed(tags=session.tags, source_identity=session.source_identity):
         if not role or iam.obstacles(_trust_of(role), action, request):
-            raise Rejected(403, "AccessDenied", f"Not authorized to perform {action}")
+            raise CloudError(403, "AccessDenied", f"Not authorized to perform {action}")
     return role
 
 
@@ -235,7 +235,7 @@ def _iam(arn: str) -> Any:
 
 
 def _add_role(role: Role) -> None:
-    """Not by moto's `create_role`, which scans every role each time: a policy can name thousands."""
+    """Avoids moto's `create_role`, which scans all roles at each call. A policy can name thousands."""
     partition, account = home_of(role.arn)
     role_id = random_role_id(account)
     _iam(role.arn).roles[role_id] = MotoRole(
@@ -253,7 +253,7 @@ def _add_role(role: Role) -> None:
 
 
 def _remove(arns: Collection[str]) -> None:
-    """A role goes by its name alone, which is unique in an account."""
+    """Removes providers and roles. A role is matched by its name, which is unique in an account."""
     names = {(home_of(arn), arn.rpartition("/")[2]) for arn in arns if ":role/" in arn}
     for arn in arns:
         _iam(arn).delete_open_id_connect_provider(arn)
@@ -268,7 +268,7 @@ def _typed(members: dict[str, Any], schema: type[T], code: str, *, strict: bool)
     try:
         return msgspec.convert(members, schema, strict=strict)
     except msgspec.ValidationError as error:
-        raise Rejected(400, code, str(error)) from None
+        raise CloudError(400, code, str(error)) from None
 
 
 def _is_policy(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""Google's STS and service account impersonation, and the way in to its storage."""
+"""A stand-in for Google: its STS, service account impersonation, and authentication for Cloud Storage."""
 
 import json
 import re
@@ -22,9 +22,9 @@ from carnet_authoring.trust.gcp import (
     principal,
 )
 from carnet_authoring.trust.targets import Target
-from carnet_local.clouds.standin import Fault, Rejected, StandIn, json_reply
-from carnet_local.clouds.storage import Storage
-from carnet_local.clouds.verifier import BadToken, Verified, Verifier
+from carnet_local.clouds.stand_in import CloudError, Fault, StandIn, json_reply
+from carnet_local.clouds.storage import CloudStorage
+from carnet_local.clouds.verifier import BadToken, CloudVerifier, VerifiedToken
 
 MAX_SUBJECT = 127
 
@@ -40,13 +40,13 @@ _IAM_STATUS = {429: "RESOURCE_EXHAUSTED", 500: "INTERNAL", 503: "UNAVAILABLE"}
 
 
 @dataclass(frozen=True)
-class AccessToken:
+class GoogleToken:
     member: str  # a `principal://`, or `serviceAccount:EMAIL`
     scopes: frozenset[str]
     expires_at: int
 
 
-class Google(StandIn[GcpIdentity]):
+class GoogleStandIn(StandIn[GcpIdentity]):
     kind = GcpIdentity
     faults = {
         Fault.ERROR: (500, "server_error"),
@@ -55,13 +55,13 @@ class Google(StandIn[GcpIdentity]):
         Fault.NO_ISSUER: (503, "temporarily_unavailable"),
     }
 
-    def __init__(self, verifier: Verifier) -> None:
+    def __init__(self, verifier: CloudVerifier) -> None:
         super().__init__(verifier)
         self.iam_url = ""
         self.providers: dict[str, Provider] = {}
         self.service_accounts: dict[str, ServiceAccount] = {}
-        self.tokens: dict[str, AccessToken] = {}
-        self.storage = Storage(self._storage_user)
+        self.tokens: dict[str, GoogleToken] = {}
+        self.storage = CloudStorage(self._storage_user)
         self.objects = self.storage.objects
         impersonation = "/v1/projects/-/serviceAccounts/<email>:generateAccessToken"
         self._routes = Map(
@@ -86,27 +86,27 @@ class Google(StandIn[GcpIdentity]):
     def _exchange(self, request: Request) -> Response:
         form = request.form
         if form.get("grant_type") != "urn:ietf:params:oauth:grant-type:token-exchange":
-            raise Rejected(400, "unsupported_grant_type", "only token exchange is supported")
+            raise CloudError(400, "unsupported_grant_type", "only token exchange is supported")
         if (
             form.get("requested_token_type") != f"{_TYPE}access_token"
             or form.get("subject_token_type") not in (f"{_TYPE}jwt", f"{_TYPE}id_token")
             or not form.get("scope")
             or "Authorization" in request.headers
         ):
-            raise Rejected(
+            raise CloudError(
                 400, "invalid_request", "a token type or the scope is wrong, or a header is too many"
             )
         try:
             token = self.verifier.verify(form.get("subject_token", "").strip(), ("RS256", "ES256"), skew=0)
         except BadToken as bad:
-            raise Rejected(400, "invalid_grant", str(bad)) from None
-        self._meet(token.claims.sub)
+            raise CloudError(400, "invalid_grant", str(bad)) from None
+        self._trust_new_subject(token.claims.sub)
         provider = self.providers.get(form.get("audience", "").removeprefix("//iam.googleapis.com/"))
         if provider is None or not form["audience"].startswith("//"):
-            raise Rejected(
+            raise CloudError(
                 400, "invalid_target", "the pool or provider is disabled, deleted or does not exist"
             )
-        _admit(provider, token)
+        _check_provider(provider, token)
 
         seconds = min(token.claims.exp - int(self.verifier.clock()), HOUR)
         issued = self._issue(principal(provider.name, token.claims.sub), form["scope"].split(), seconds)
@@ -115,46 +115,48 @@ class Google(StandIn[GcpIdentity]):
 
     def _impersonate(self, request: Request, email: str) -> Response:
         member = self._bearer(request, _MAY_IMPERSONATE).member
-        self._meet(member.partition("/subject/")[2], email)
+        self._trust_new_subject(member.partition("/subject/")[2], email)
         account = self.service_accounts.get(email)
         if account is None or account.role != IMPERSONATOR or member not in account.members:
-            raise Rejected(403, "PERMISSION_DENIED", "Permission 'iam.serviceAccounts.getAccessToken' denied")
+            raise CloudError(
+                403, "PERMISSION_DENIED", "Permission 'iam.serviceAccounts.getAccessToken' denied"
+            )
         match request.get_json():
             case {"scope": [_, *_] as scopes, **rest}:
                 lifetime = re.fullmatch(r"([0-9]{1,9})s", str(rest.get("lifetime", "3600s")))
             case _:
-                raise Rejected(400, "INVALID_ARGUMENT", "scope must be a list, and not empty")
+                raise CloudError(400, "INVALID_ARGUMENT", "scope must be a list, and not empty")
         longest = 12 * HOUR if account.needs_lifetime_extension else HOUR
         if not lifetime or int(lifetime[1]) > longest:
-            raise Rejected(400, "INVALID_ARGUMENT", f"the lifetime must be at most {longest}s")
+            raise CloudError(400, "INVALID_ARGUMENT", f"the lifetime must be at most {longest}s")
         issued = self._issue(f"serviceAccount:{email}", scopes, int(lifetime[1]))
         expiry = datetime.fromtimestamp(self.tokens[issued].expires_at, UTC)
         return json_reply({"accessToken": issued, "expireTime": expiry})
 
     def _issue(self, member: str, scopes: list[str], seconds: int) -> str:
         issued = f"stand-in.{token_urlsafe()}"
-        self.tokens[issued] = AccessToken(member, frozenset(scopes), int(self.verifier.clock()) + seconds)
+        self.tokens[issued] = GoogleToken(member, frozenset(scopes), int(self.verifier.clock()) + seconds)
         return issued
 
-    def _bearer(self, request: Request, any_scope_of: set[str]) -> AccessToken:
+    def _bearer(self, request: Request, any_scope_of: set[str]) -> GoogleToken:
         token = self.tokens.get(request.headers.get("Authorization", "").removeprefix("Bearer "))
         if token is None or self.verifier.clock() >= token.expires_at:
-            raise Rejected(401, "UNAUTHENTICATED", "the request has no valid access token")
+            raise CloudError(401, "UNAUTHENTICATED", "the request has no valid access token")
         if token.scopes.isdisjoint(any_scope_of):
-            raise Rejected(403, "PERMISSION_DENIED", "the access token has insufficient scopes")
+            raise CloudError(403, "PERMISSION_DENIED", "the access token has insufficient scopes")
         return token
 
     def _storage_user(self, request: Request) -> str:
         return self._bearer(request, _MAY_READ if request.method == "GET" else _MAY_WRITE).member
 
-    def _error(self, request: Request, rejected: Rejected) -> Response:
-        status = rejected.status
+    def _error(self, request: Request, failure: CloudError) -> Response:
+        status = failure.status
         if request.path == _EXCHANGE:
-            return json_reply({"error": rejected.code, "error_description": rejected.message}, status)
+            return json_reply({"error": failure.code, "error_description": failure.message}, status)
         error = {
             "code": status,
-            "message": rejected.message,
-            "status": _IAM_STATUS.get(status, rejected.code),
+            "message": failure.message,
+            "status": _IAM_STATUS.get(status, failure.code),
         }
         return json_reply({"error": error}, status)
 
@@ -175,24 +177,26 @@ class Google(StandIn[GcpIdentity]):
         self.service_accounts.clear()
 
 
-def _admit(provider: Provider, token: Verified) -> None:
+def _check_provider(provider: Provider, token: VerifiedToken) -> None:
     claims, own = token.claims, f"//iam.googleapis.com/{provider.name}"
     if claims.iss != provider.oidc.issuer_uri:
-        raise Rejected(400, "invalid_grant", "the token's issuer is not the provider's")
+        raise CloudError(400, "invalid_grant", "the token's issuer is not the provider's")
     if set(token.audiences).isdisjoint(provider.oidc.allowed_audiences or [own, f"https:{own}"]):
-        raise Rejected(400, "invalid_grant", "the token's audience is not one that the provider allows")
+        raise CloudError(400, "invalid_grant", "the token's audience is not one that the provider allows")
     if claims.exp - claims.iat > DAY:
-        raise Rejected(400, "invalid_grant", "the token lives longer than 24 hours")
+        raise CloudError(400, "invalid_grant", "the token lives longer than 24 hours")
     if provider.attribute_mapping.get("google.subject") != "assertion.sub":
-        raise Rejected(400, "invalid_request", "the stand-in can map google.subject from assertion.sub alone")
+        raise CloudError(
+            400, "invalid_request", "the stand-in can map google.subject from assertion.sub alone"
+        )
     if len(claims.sub.encode()) > MAX_SUBJECT:
-        raise Rejected(400, "invalid_request", f"google.subject exceeds {MAX_SUBJECT} bytes")
-    if not _holds(provider.attribute_condition, claims.sub):
-        raise Rejected(400, "unauthorized_client", "the credential is rejected by the attribute condition")
+        raise CloudError(400, "invalid_request", f"google.subject exceeds {MAX_SUBJECT} bytes")
+    if not _condition_holds(provider.attribute_condition, claims.sub):
+        raise CloudError(400, "unauthorized_client", "the credential is rejected by the attribute condition")
 
 
-def _holds(condition: str, subject: str) -> bool:
-    """The two CEL expressions that `carnet trust` writes. Any other admits nobody."""
+def _condition_holds(condition: str, subject: str) -> bool:
+    """Evaluates the two CEL expressions that `carnet trust` writes. Any other expression is false."""
     if condition.startswith(SUBJECT_IN):
         return subject in json.loads(condition.removeprefix(SUBJECT_IN))
     if condition.startswith(SUBJECT_STARTS):

@@ -14,7 +14,7 @@ from werkzeug import Request, Response
 from werkzeug.http import parse_content_range_header
 from werkzeug.routing import Rule
 
-from carnet_local.clouds.standin import Rejected, json_reply
+from carnet_local.clouds.stand_in import CloudError, json_reply
 
 
 @dataclass
@@ -32,10 +32,10 @@ class StoredObject:
         return {"kind": "storage#object", "generation": "1", **self.metadata, **own, "crc32c": crc32c}
 
 
-class Storage:
+class CloudStorage:
     def __init__(self, authenticate: Callable[[Request], str]) -> None:
         self.objects: dict[tuple[str, str], StoredObject] = {}
-        # A bucket that is named here admits only these members. Any other admits whoever has a token.
+        # A bucket that is named here admits only these members. Any other admits every valid token.
         self.members: dict[str, set[str]] = {}
         self._uploads: dict[str, StoredObject] = {}
         self._authenticate = authenticate
@@ -61,7 +61,7 @@ class Storage:
             metadata, data = request.get_json(silent=True) or {}, b""
         name = request.args.get("name") or metadata.get("name")
         if not name or kind not in ("media", "multipart", "resumable"):
-            raise Rejected(400, "INVALID_ARGUMENT", "an upload needs a name and an uploadType")
+            raise CloudError(400, "INVALID_ARGUMENT", "an upload needs a name and an uploadType")
         stored = StoredObject(bucket, name, member, data, metadata)
         if kind != "resumable":
             return self._keep(stored)
@@ -74,7 +74,7 @@ class Storage:
         """The upload's id is its only credential, as on Google."""
         upload_id = request.args.get("upload_id", "")
         if (stored := self._uploads.get(upload_id)) is None:
-            raise Rejected(404, "NOT_FOUND", "no such upload")
+            raise CloudError(404, "NOT_FOUND", "no such upload")
         span = parse_content_range_header(request.headers.get("Content-Range"))
         stored.data = stored.data[: span.start if span else 0] + request.get_data()
         if span and span.length != len(stored.data):
@@ -96,7 +96,7 @@ class Storage:
     def _object(self, request: Request, bucket: str, name: str) -> Response:
         self._member(request, bucket)
         if (stored := self.objects.get((bucket, name))) is None:
-            raise Rejected(404, "NOT_FOUND", "no such object")
+            raise CloudError(404, "NOT_FOUND", "no such object")
         if request.method == "DELETE":
             del self.objects[bucket, name]
             return Response(status=204)
@@ -107,7 +107,7 @@ class Storage:
     def _member(self, request: Request, bucket: str) -> str:
         member = self._authenticate(request)
         if member not in self.members.get(bucket, {member}):
-            raise Rejected(403, "PERMISSION_DENIED", f"{member} has no access to the bucket")
+            raise CloudError(403, "PERMISSION_DENIED", f"{member} has no access to the bucket")
         return member
 
 
@@ -118,4 +118,4 @@ def _parts(request: Request) -> tuple[dict[str, Any], bytes]:
     match [part.get_payload(decode=True) for part in message.walk() if not part.is_multipart()]:
         case [bytes(metadata), bytes(data)]:
             return json.loads(metadata), data
-    raise Rejected(400, "INVALID_ARGUMENT", "a multipart upload has two parts")
+    raise CloudError(400, "INVALID_ARGUMENT", "a multipart upload has two parts")

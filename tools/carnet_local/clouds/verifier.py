@@ -1,4 +1,4 @@
-"""Verifies a token as a relying party does: by discovery and a stock JWT library, not by our own rules."""
+"""Verifies a token as a cloud does, with OIDC discovery and PyJWT. It does not use Carnet's verifier."""
 
 from collections.abc import Callable, Sequence
 from enum import Enum
@@ -14,10 +14,10 @@ from carnet.common.urls import DISCOVERY_PATH
 from carnet.runtime import http
 from carnet_authoring.trust.discovery import FETCH_TIMEOUT, flaws_in_document, usable_by_clouds
 
-KEYS_CACHED = 5 * MINUTE
+KEY_CACHE_SECONDS = 5 * MINUTE
 
 
-class Flaw(Enum):
+class TokenProblem(Enum):
     MALFORMED = "the token is not a JWT with the required claims"
     ISSUER = "no provider has the token's issuer"
     NO_KEYS = "the issuer's keys could not be fetched"
@@ -27,9 +27,9 @@ class Flaw(Enum):
 
 
 class BadToken(Exception):
-    def __init__(self, flaw: Flaw) -> None:
-        super().__init__(flaw.value)
-        self.flaw = flaw
+    def __init__(self, problem: TokenProblem) -> None:
+        super().__init__(problem.value)
+        self.problem = problem
 
 
 class Claims(msgspec.Struct):
@@ -41,7 +41,7 @@ class Claims(msgspec.Struct):
     nbf: int = 0
 
 
-class Verified(NamedTuple):
+class VerifiedToken(NamedTuple):
     claims: Claims
     payload: dict[str, Any]
 
@@ -50,8 +50,8 @@ class Verified(NamedTuple):
         return [self.claims.aud] if isinstance(self.claims.aud, str) else self.claims.aud
 
 
-class Verifier:
-    """Knows one issuer, so that no token can make it call anywhere else."""
+class CloudVerifier:
+    """Trusts one issuer, so a token cannot make it fetch keys from anywhere else."""
 
     def __init__(self, issuer: str, clock: Callable[[], float]) -> None:
         self.issuer, self.clock = issuer, clock
@@ -62,29 +62,29 @@ class Verifier:
         self._keys: dict[str, jwt.PyJWK] = {}
         self._fetched_at = 0.0
 
-    def verify(self, token: str, algorithms: Sequence[str], skew: int) -> Verified:
-        """The audience and the subject are left to the caller, whose trust says what they must be."""
+    def verify(self, token: str, algorithms: Sequence[str], skew: int) -> VerifiedToken:
+        """Checks issuer, signature and times, or raises `BadToken`. The caller checks `aud` and `sub`."""
         try:
             unverified = jwt.decode_complete(token, options={"verify_signature": False})
             claims = msgspec.convert(unverified["payload"], Claims)
         except (jwt.PyJWTError, msgspec.ValidationError):
-            raise BadToken(Flaw.MALFORMED) from None
+            raise BadToken(TokenProblem.MALFORMED) from None
         if claims.iss != self.issuer:
-            raise BadToken(Flaw.ISSUER)
+            raise BadToken(TokenProblem.ISSUER)
         try:
             jwt.PyJWS().decode(token, self._key(unverified["header"].get("kid")), algorithms)
         except (jwt.PyJWTError, KeyError):
-            raise BadToken(Flaw.SIGNATURE) from None
+            raise BadToken(TokenProblem.SIGNATURE) from None
         if self.clock() >= claims.exp + skew:
-            raise BadToken(Flaw.EXPIRED)
+            raise BadToken(TokenProblem.EXPIRED)
         if self.clock() < max(claims.iat, claims.nbf) - skew:
-            raise BadToken(Flaw.EARLY)
-        return Verified(claims, unverified["payload"])
+            raise BadToken(TokenProblem.EARLY)
+        return VerifiedToken(claims, unverified["payload"])
 
     def _key(self, kid: str) -> jwt.PyJWK:
         with self._lock:
             keys = self._keys
-            if kid not in keys or self.clock() > self._fetched_at + KEYS_CACHED:
+            if kid not in keys or self.clock() > self._fetched_at + KEY_CACHE_SECONDS:
                 self._keys = keys = self._fetch_keys()
                 self._fetched_at = self.clock()
             return keys[kid]
@@ -92,7 +92,7 @@ class Verifier:
     def _fetch_keys(self) -> dict[str, jwt.PyJWK]:
         document = _fetch(self.issuer + DISCOVERY_PATH)
         if flaws_in_document(document, self.issuer):
-            raise BadToken(Flaw.NO_KEYS)
+            raise BadToken(TokenProblem.NO_KEYS)
         published = _fetch(document["jwks_uri"]).get("keys", [])
         return {jwk["kid"]: jwt.PyJWK(jwk) for jwk in published if usable_by_clouds(jwk)}
 
@@ -104,4 +104,4 @@ def _fetch(url: str) -> dict[str, Any]:
             return msgspec.json.decode(reply.body, type=dict[str, Any])
     except (Unavailable, msgspec.DecodeError):
         pass
-    raise BadToken(Flaw.NO_KEYS)
+    raise BadToken(TokenProblem.NO_KEYS)

@@ -1,4 +1,4 @@
-"""What the stand-ins share: faults on demand, and trust that is kept in step with the policy."""
+"""The base class of the stand-in clouds: injected faults, and trust that follows the policy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -19,9 +19,9 @@ from werkzeug.exceptions import HTTPException
 from carnet.common.errors import Refusal
 from carnet.policy.model import GcpIdentity, Policy
 from carnet_authoring.trust.targets import Cloud, Declared, Selection, Target, select
-from carnet_local.clouds.verifier import Verifier
+from carnet_local.clouds.verifier import CloudVerifier
 
-LONGEST_HANG = 60
+MAX_HANG_SECONDS = 60
 
 
 class Fault(Enum):
@@ -34,8 +34,8 @@ class Fault(Enum):
     NO_ISSUER = auto()  # the cloud could not reach us at all
 
 
-class Rejected(Exception):
-    """An error reply, which each cloud puts in its own shape."""
+class CloudError(Exception):
+    """An error reply. Each stand-in formats it as its cloud does."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
@@ -43,7 +43,7 @@ class Rejected(Exception):
 
 
 @dataclass
-class _Outage:
+class _ActiveFault:
     fault: Fault | None = None
     times: float = inf
     at: str = ""
@@ -54,19 +54,19 @@ class StandIn(ABC, Generic[Cloud]):
     kind: type[Cloud]
     faults: dict[Fault, tuple[int, str]]  # the status and the code that this cloud has for each
 
-    def __init__(self, verifier: Verifier) -> None:
+    def __init__(self, verifier: CloudVerifier) -> None:
         self.url = ""
         self.calls = 0
         self.verifier = verifier
         self._lock = RLock()
-        self._outage = _Outage()
+        self._active_fault = _ActiveFault()
         self._selection: Selection[Cloud] = Selection()
         self._generated: dict[str, Any] = {}
 
     def fail(self, fault: Fault | None, times: int | None = None, at: str = "") -> None:
-        """Fails the next `times` calls, or all, whose path holds `at`. None ends it."""
-        self._outage.over.set()
-        self._outage = _Outage(fault, inf if times is None else times, at)
+        """Fails the next `times` calls (default: all) whose path contains `at`. None ends the fault."""
+        self._active_fault.over.set()
+        self._active_fault = _ActiveFault(fault, inf if times is None else times, at)
 
     def trust(self, policy: Policy | None) -> None:
         with self._lock:
@@ -84,15 +84,15 @@ class StandIn(ABC, Generic[Cloud]):
         request = Request(environ)
         request.get_data()  # an unread body would turn every fault into a cut connection
         try:
-            response = self._play_fault(request) or self._answer(request)
-        except Rejected as rejected:
-            response = self._error(request, rejected)
+            response = self._inject_fault(request) or self._answer(request)
+        except CloudError as failure:
+            response = self._error(request, failure)
         except HTTPException as error:
             return error(environ, start_response)
         return response(environ, start_response)
 
-    def _meet(self, subject: str, resource: str = "") -> None:
-        """Does what its administrator would for a template: runs `carnet trust --set` with the new values."""
+    def _trust_new_subject(self, subject: str, resource: str = "") -> None:
+        """Adds trust for a new subject of a templated identity, as `carnet trust --set` would."""
         with self._lock:
             found = [_target(declared, subject, resource) for declared in self._selection.waiting]
             if new := [target for target in found if target and target not in self._selection.targets]:
@@ -100,32 +100,32 @@ class StandIn(ABC, Generic[Cloud]):
                 self._apply()
 
     def _apply(self) -> None:
-        """Like Terraform, it touches only what has changed, so a test's alterations stay."""
+        """Installs only the objects that changed, as Terraform does, so a test's own changes stay."""
         generated = self._generate(self._selection.targets)
         changed = {name: thing for name, thing in generated.items() if self._generated.get(name) != thing}
         self._install(deepcopy(changed))
         self._generated = generated
 
-    def _play_fault(self, request: Request) -> Response | None:
+    def _inject_fault(self, request: Request) -> Response | None:
         with self._lock:
             self.calls += 1
-            outage = self._outage
-            if not outage.fault or outage.times < 1 or outage.at not in request.path:
+            active = self._active_fault
+            if not active.fault or active.times < 1 or active.at not in request.path:
                 return None
-            outage.times -= 1
-        if outage.fault is Fault.NONSENSE:
+            active.times -= 1
+        if active.fault is Fault.NONSENSE:
             return Response("<html><body>Welcome to the proxy<p></body>", mimetype="text/html")
-        if outage.fault in self.faults:
-            raise Rejected(*self.faults[outage.fault], "the stand-in was told to fail")
-        if outage.fault is Fault.HANG:
-            outage.over.wait(LONGEST_HANG)
+        if active.fault in self.faults:
+            raise CloudError(*self.faults[active.fault], "the stand-in was told to fail")
+        if active.fault is Fault.HANG:
+            active.over.wait(MAX_HANG_SECONDS)
         raise ConnectionResetError  # the server drops the connection
 
     @abstractmethod
     def _answer(self, request: Request) -> Response: ...
 
     @abstractmethod
-    def _error(self, request: Request, rejected: Rejected) -> Response: ...
+    def _error(self, request: Request, failure: CloudError) -> Response: ...
 
     @abstractmethod
     def _generate(self, targets: list[Target[Cloud]]) -> dict[str, Any]:
