@@ -9,22 +9,12 @@ import yaml
 from cfnlint.api import lint
 
 from carnet_authoring.policy_file import load_policy
+from tests.support.kube.import_sample import OPTIONS, SAMPLE
 from tests.support.kube.kubelet import Kubelet
-from tests.support.kube.reviews import IMAGE, PROVIDER, patched, pod, review
-from tests.support.paths import ROOT
+from tests.support.kube.reviews import IMAGE, patched, pod, review
 
-SAMPLE = ROOT / "tests/support/kube/requests.yaml"
 AWS, GCP, LIST = SAMPLE.read_text().split("---\n")
 WRITER = "arn:aws:iam::111122223333:role/shop-payments-writer"
-OPTIONS = {
-    "source": "shop",
-    "trust_domain": "fern.example",
-    "cluster_issuer": "https://kubernetes.default.svc",
-    "issuer": "https://id.fern.example",
-    "aws_account": "111122223333",
-    "gcp_project": "fern-shop",
-    "gcp_provider": PROVIDER,
-}
 
 
 @pytest.fixture

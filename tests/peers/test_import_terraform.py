@@ -1,6 +1,6 @@
 """What `carnet import` writes, checked by OpenTofu against the providers' own schemas."""
 
-from tests.authoring.test_import import OPTIONS, SAMPLE
+from tests.support.kube.import_sample import OPTIONS, SAMPLE
 from tests.support.peers.tofu import tofu, validate
 
 
