@@ -4,7 +4,6 @@ READY := .venv/.ready
 PEERS ?= $(CURDIR)/.peers
 PYTEST := $(BIN)/python -m pytest
 WITH_PEERS := PATH="$(CURDIR)/$(BIN):$$PATH:$(PEERS)/bin"
-PEER_TESTS := $(WITH_PEERS) sh tests/peers/isolate.sh $(PYTEST) -q -m peers -o cache_dir=build/peer-cache
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate
 
 # Tests start the command hundreds of times, and each start would compile it again.
@@ -24,9 +23,8 @@ check: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Real programs can stall on a busy machine, so a test that fails is shown, and then run once more.
 test-peers: $(READY) $(PEERS)/.ready
-	$(PEER_TESTS) || { [ $$? = 1 ] && $(PEER_TESTS) --last-failed --last-failed-no-failures none; }
+	$(WITH_PEERS) sh tests/peers/isolate.sh $(PYTEST) -q -m peers
 
 test-packaging: $(READY) $(PEERS)/.ready
 	$(WITH_PEERS) $(PYTEST) -q -m packaging
