@@ -46,7 +46,7 @@ def run_bridge(
         raise Refusal(Code.TOKEN_MISSING, message)
 
     def leave(*_signal: object) -> None:
-        raise typer.Exit
+        raise SystemExit(0)  # not an `Exception`, which the interrupted code might catch
 
     start_logging()
     reporter = Reporter(cluster, AttestedAgent(Broker(url), attestor, evidence, store), source)

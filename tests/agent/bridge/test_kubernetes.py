@@ -1,7 +1,10 @@
 """The bridge's plan for accounts, its config, and how it takes replies that a real API server never gives."""
 
 import json
+import signal
+import subprocess
 import sys
+import threading
 from contextlib import suppress
 
 import msgspec
@@ -16,6 +19,7 @@ from carnet_agent.bridge.kubernetes.api import connect
 from carnet_agent.bridge.kubernetes.pods import KubernetesCluster
 from carnet_authoring.yamlfile import InvalidFile
 from carnet_local.server import Response, Server, json_response
+from tests.support.kube.kubelet import CARNET
 from tests.support.kube.reviews import controller
 
 WEB = {"app": "cart", "tier": "web"}
@@ -189,3 +193,26 @@ def test_a_broken_kubeconfig_is_named_and_not_shown(cli, tmp_path, text):
     (path := tmp_path / "config").write_text(text)
     result = cli(*COMMAND, "--kubeconfig", path)
     assert (result.code, str(path) in result.err, "hunter2" in result.text) == (1, True, False)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_ends_the_bridge_while_it_waits_for_the_api_server(tmp_path, ending):
+    asked, finished = threading.Event(), threading.Event()
+
+    def never_answer(request):
+        asked.set()
+        finished.wait()
+        cut(request)
+
+    with Server() as server:
+        server.start(never_answer)
+        command = [CARNET, *COMMAND, "--kubeconfig", kubeconfig(tmp_path, server.url)]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as bridge:
+            try:
+                assert asked.wait(120)
+                bridge.send_signal(ending)
+                assert bridge.stderr.readline() == ""  # it logs no failed call, and tries no other
+                assert bridge.wait(120) == 0
+            finally:
+                finished.set()
+                bridge.kill()
