@@ -13,10 +13,10 @@ from kubernetes.config import incluster_config
 from msgspec.structs import replace
 
 from carnet.api.schemas.public import AllocationView
-from carnet_agent.bridge.kubernetes.accounts import AccountKeeper
-from carnet_agent.bridge.kubernetes.accounts_config import Binding, load_accounts_config
+from carnet_agent.bridge.kubernetes.accounts import AccountReconciler
+from carnet_agent.bridge.kubernetes.accounts_config import BindingRule, load_accounts_config
 from carnet_agent.bridge.kubernetes.api import connect
-from carnet_agent.bridge.kubernetes.pods import KubernetesCluster
+from carnet_agent.bridge.kubernetes.cluster import KubernetesCluster
 from carnet_agent.bridge.kubernetes.secret import SecretStore
 from tests.support.kube.front import tls_front
 from tests.support.kube.installation import MANIFESTS, PODS, RBAC, installed
@@ -175,7 +175,7 @@ def test_a_direct_read_ends_only_what_is_certain(site, monkeypatch):
     attributes = {"namespace": "shop-eu", "pod": "stuck", "pod_uid": stuck.uid}
     view = AllocationView("shop", stuck.uid, "running", 0, attributes)
     assert not cluster.has_ended(view)
-    assert stuck.uid in cluster.census().live
+    assert stuck.uid in cluster.list_allocations().live
     assert not cluster.has_ended(replace(view, id="no-pod", attributes={}))
     assert cluster.has_ended(replace(view, attributes=attributes | {"pod": "gone"}))
     with time_machine.travel(time.time() + 100):
@@ -227,7 +227,7 @@ def test_the_bridge_may_do_no_more_than_it_needs(site, method, path, body):
 def test_an_apps_pods_run_under_an_account_that_lasts_as_long_as_they_do(site):
     kube, cart_binding = site.kube, "carnet:app-cart:role:config-reader"
     flags = ["--controllers=deployment,replicaset", "--leader-elect=false", "--secure-port=0"]
-    keeper = AccountKeeper(site.api(), CONFIG)
+    reconciler = AccountReconciler(site.api(), CONFIG)
 
     def cart_pods():
         return kube.get(PODS, labelSelector="fern.example/app=cart")["items"]
@@ -250,31 +250,31 @@ def test_an_apps_pods_run_under_an_account_that_lasts_as_long_as_they_do(site):
     )
 
     kube.call("DELETE", f"{APPS}/deployments/cart")
-    keeper.keep()
+    reconciler.reconcile()
     assert "app-cart" in names(kube, ACCOUNTS)
     assert cart_binding in names(kube, BINDINGS)
     kube.call("DELETE", f"{PODS}/{running['metadata']['name']}")
-    keeper.keep()
+    reconciler.reconcile()
     assert names(kube, ACCOUNTS) == {"web"}
     assert names(kube, BINDINGS) == {"carnet-bridge-accounts"}
 
 
 def test_drift_is_repaired_and_a_refusal_holds_up_nothing_else(site, caplog):
     kube, path = site.kube, f"{BINDINGS}/carnet:app-db:role:config-reader"
-    too_much = Binding(selector={}, cluster_role="cluster-admin")
+    too_much = BindingRule(selector={}, cluster_role="cluster-admin")
     config = replace(CONFIG, namespaces=["default", "shop-eu"], bindings=[too_much, *CONFIG.bindings])
-    keeper = AccountKeeper(site.api(), config)
+    reconciler = AccountReconciler(site.api(), config)
     kube.post(f"{APPS}/statefulsets", web_app("db"))
     job = {"metadata": {"name": "db"}, "spec": {"template": web_app("db")["spec"]["template"]}}
     job["spec"]["template"]["spec"]["restartPolicy"] = "Never"
     stored = kube.post("/apis/batch/v1/namespaces/shop-eu/jobs", job)
     assert stored["spec"]["template"]["spec"]["serviceAccountName"] == "app-db"
-    keeper.keep()
+    reconciler.reconcile()
     subjects = kube.get(path)["subjects"]
 
     kube.call("PATCH", path, {"subjects": [*subjects, {"kind": "User", "name": "eve"}]}, headers=MERGE)
     kube.call("DELETE", f"{ACCOUNTS}/app-db")
-    keeper.keep()
+    reconciler.reconcile()
     assert kube.get(path)["subjects"] == subjects
     assert names(kube, ACCOUNTS) == {"web", "app-db"}
     warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
@@ -303,9 +303,9 @@ def test_a_thousand_apps_take_one_write_for_each_object_and_then_none(site):
             found[verb, resource, code] += int(count)
         return found
 
-    keeper, before = AccountKeeper(site.api(), replace(CONFIG, namespaces=["many"])), writes()
-    keeper.keep()
+    reconciler, before = AccountReconciler(site.api(), replace(CONFIG, namespaces=["many"])), writes()
+    reconciler.reconcile()
     first = writes()
     assert first - before == {("POST", "serviceaccounts", "201"): 1000, ("POST", "rolebindings", "201"): 1000}
-    keeper.keep()
+    reconciler.reconcile()
     assert writes() == first

@@ -13,10 +13,10 @@ import pytest
 from carnet.admission.objects import Controller, Named, PodOutline
 from carnet.api.schemas.public import AllocationView
 from carnet_agent.bridge.cluster import ClusterError
-from carnet_agent.bridge.kubernetes.accounts_config import AccountsConfig, Binding, load_accounts_config
-from carnet_agent.bridge.kubernetes.accounts_plan import Holdings, RoleBinding, plan_accounts
+from carnet_agent.bridge.kubernetes.accounts_config import AccountsConfig, BindingRule, load_accounts_config
+from carnet_agent.bridge.kubernetes.accounts_plan import NamespaceObjects, RoleBinding, plan_accounts
 from carnet_agent.bridge.kubernetes.api import connect
-from carnet_agent.bridge.kubernetes.pods import KubernetesCluster
+from carnet_agent.bridge.kubernetes.cluster import KubernetesCluster
 from carnet_authoring.yamlfile import InvalidFile
 from carnet_local.server import Response, Server, json_response
 from tests.support.kube.kubelet import CARNET
@@ -27,23 +27,23 @@ CONFIG = AccountsConfig(
     1,
     "app",
     ["shop", "lab"],
-    [Binding({"tier": "web"}, role="reader"), Binding({}, cluster_role="view", namespaces=["lab"])],
+    [BindingRule({"tier": "web"}, role="reader"), BindingRule({}, cluster_role="view", namespaces=["lab"])],
 )
 CART, BINDING = controller("cart", WEB, serviceAccountName="app-cart"), "carnet:app-cart:role:reader"
 
 
 def plan(controllers=(), accounts=(), bindings=(), pods=(), namespace="shop", config=CONFIG):
-    holdings = Holdings(
+    existing = NamespaceObjects(
         msgspec.convert(accounts, list[Named]),
         msgspec.convert(bindings, list[RoleBinding]),
         msgspec.convert(controllers, list[Controller]),
         lambda: msgspec.convert(pods, list[PodOutline]),
     )
-    return plan_accounts(config, namespace, holdings)
+    return plan_accounts(config, namespace, existing)
 
 
-def steps(*holdings, **more):
-    writes = plan(*holdings, **more).writes
+def steps(*existing, **more):
+    writes = plan(*existing, **more).writes
     return [
         (method, body.get("metadata", {}).get("name") or path.rpartition("/")[2])
         for method, path, body in writes
@@ -86,7 +86,7 @@ def test_it_removes_what_it_made_and_nothing_else():
 
 def test_an_account_that_someone_else_made_is_neither_taken_nor_bound():
     made = plan([CART], [{"metadata": {"name": "app-cart"}}])
-    assert (made.writes, made.in_the_way) == ([], ["app-cart"])
+    assert (made.writes, made.name_conflicts) == ([], ["app-cart"])
 
 
 def test_a_pod_keeps_what_its_app_had_and_gains_nothing():
@@ -173,7 +173,7 @@ def test_a_watch_resumes_from_its_bookmark_until_it_is_too_old(tmp_path):
         server.start(
             lambda request: Response(200, next(replies[key] for key in replies if key in request.query))
         )
-        ended = KubernetesCluster(connect(kubeconfig(tmp_path, server.url), None)).watch()
+        ended = KubernetesCluster(connect(kubeconfig(tmp_path, server.url), None)).watch_stops()
         assert next(ended) == "u1"
         with pytest.raises(ClusterError, match="410 Expired"):
             next(ended)

@@ -7,9 +7,9 @@ import pytest
 
 from carnet.api.schemas.public import AllocationView
 from carnet.common.errors import Refusal
-from carnet_agent.bridge.cluster import Census, ClusterError
+from carnet_agent.bridge.cluster import ClusterError, ClusterListing
 from carnet_agent.bridge.nomad.api import NomadApi
-from carnet_agent.bridge.nomad.cluster import Allocation, NomadCluster, Task
+from carnet_agent.bridge.nomad.cluster import NomadAllocation, NomadCluster, TaskState
 from carnet_agent.bridge.nomad.variable import VariableStore
 from carnet_local.server import Response, Server, json_response
 
@@ -44,11 +44,11 @@ def api():
     ],
 )
 def test_when_an_allocation_has_ended(status, tasks, ended):
-    states = {str(number): Task(state) for number, state in enumerate(tasks)}
-    assert Allocation("a", status, states).has_ended is ended
+    states = {str(number): TaskState(state) for number, state in enumerate(tasks)}
+    assert NomadAllocation("a", status, states).has_ended is ended
 
 
-def test_a_census_reads_every_page_with_its_token_and_region(api):
+def test_a_listing_reads_every_page_with_its_token_and_region(api):
     def respond(request, query):
         assert (request.headers["x-nomad-token"], query["region"], query["namespace"]) == (
             "secret",
@@ -62,7 +62,7 @@ def test_a_census_reads_every_page_with_its_token_and_region(api):
         return json_response(200, [{"ID": "a", "ClientStatus": "running"}], {"X-Nomad-NextToken": "b"})
 
     cluster = NomadCluster(api(respond, NOMAD_TOKEN="secret\r\n", NOMAD_REGION="eu"))
-    assert cluster.census() == Census(live={"a"}, ended={"b"})
+    assert cluster.list_allocations() == ClusterListing(live={"a"}, ended={"b"})
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_an_id_that_is_not_nomads_is_never_absent(api, attributes):
     assert not cluster.has_ended(AllocationView("west", "a", "running", 0, attributes))
 
 
-def test_a_streams_last_words_are_an_error(api):
+def test_a_streams_unfinished_last_line_is_an_error(api):
     def event(name, status):
         return {"Payload": {"Allocation": {"ID": name, "ClientStatus": status, "Padding": "x" * 100_000}}}
 
@@ -92,7 +92,7 @@ def test_a_streams_last_words_are_an_error(api):
             return json_response(200, [{"Name": "default"}])
         return Response(200, f"{{}}\n{line}\nACL token expired".encode())
 
-    ended = NomadCluster(api(respond)).watch()
+    ended = NomadCluster(api(respond)).watch_stops()
     assert next(ended) == "b"
     with pytest.raises(ClusterError, match="ACL token expired"):
         next(ended)

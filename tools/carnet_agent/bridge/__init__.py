@@ -1,1 +1,1 @@
-"""Bridges: they push a private cluster's keys to the broker and report stops, with outbound calls only."""
+"""A bridge pushes a private cluster's keys to the broker, and reports stops. It listens on no port."""

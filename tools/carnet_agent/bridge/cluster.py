@@ -1,4 +1,4 @@
-"""What a bridge needs to know of a cluster. Each method is called from a thread of its own."""
+"""What a bridge reads from a cluster."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,29 +9,34 @@ from carnet.common.errors import Unavailable
 
 
 class ClusterError(Unavailable):
-    """The cluster failed or refused to answer. The bridge logs it and asks again."""
+    """The cluster failed or refused to answer. The bridge logs this and tries again."""
 
 
 @dataclass(frozen=True)
-class Census:
-    """The ids in one listing. A listing can be stale, or filtered by permission."""
+class ClusterListing:
+    """The ids of a cluster's allocations.
+
+    A listing can be out of date, or filtered by permission, so a missing id does not prove a stop.
+    """
 
     live: set[str]
     ended: set[str]
 
 
-class Cluster(Protocol):
-    def keys(self) -> bytes:
-        """The JWKS that verifies its tokens."""
+class BridgedCluster(Protocol):
+    """Several threads call these methods at once. Each method raises `ClusterError`."""
 
-    def census(self) -> Census:
+    def read_jwks(self) -> bytes:
+        """The public keys that verify the cluster's tokens."""
+
+    def list_allocations(self) -> ClusterListing:
         """Every allocation that the bridge may see."""
 
-    def watch(self) -> Iterator[str]:
+    def watch_stops(self) -> Iterator[str]:
         """The id of each allocation whose tasks end after this call has returned.
 
-        It ends, or raises, wherever it may have missed some.
+        The iterator ends, or raises, whenever it may have missed one.
         """
 
     def has_ended(self, allocation: AllocationView) -> bool:
-        """By a direct, consistent read. A stop is final, so any doubt is False."""
+        """Checks one allocation with a consistent read. False if in doubt, since a stop cannot be undone."""

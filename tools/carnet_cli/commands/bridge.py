@@ -1,23 +1,47 @@
-"""`carnet bridge`: what runs beside a private cluster."""
+"""`carnet bridge`: connects a private Nomad or Kubernetes cluster to the broker."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from carnet_agent.attested import FileStore
+from carnet.common.errors import Code, Refusal
+from carnet.common.names import DNS_LABEL, DNS_NAME
+from carnet_agent.attested import AttestedAgent, FileStore
+from carnet_agent.bridge.kubernetes.accounts import AccountReconciler
+from carnet_agent.bridge.kubernetes.accounts_config import load_accounts_config
+from carnet_agent.bridge.kubernetes.api import connect
+from carnet_agent.bridge.kubernetes.cluster import KubernetesCluster
+from carnet_agent.bridge.kubernetes.secret import SecretStore
 from carnet_agent.bridge.nomad.api import NomadApi
 from carnet_agent.bridge.nomad.cluster import NomadCluster
 from carnet_agent.bridge.nomad.variable import VariableStore
+from carnet_agent.bridge.service import Bridge
+from carnet_agent.client import Broker
+from carnet_agent.commands.failures import Misuse
 from carnet_agent.logs import start_logging
-from carnet_cli.bridging import Attestor, EvidenceFile, Source, run_bridge
-from carnet_cli.commands.bridge_kubernetes import app as kubernetes
-from carnet_cli.options import Url
+from carnet_cli.options import Url, read_token
+
+JOIN_TOKEN_VARIABLE = "CARNET_JOIN_TOKEN"
+
+SourceOption = Annotated[str, typer.Option(help="The cluster's name under `sources` in the policy.")]
+AttestorOption = Annotated[str, typer.Option(help="The attestor that the source's `reported_by` names.")]
+EvidenceFileOption = Annotated[
+    Path | None,
+    typer.Option(
+        help="A file with a join token or a JWT. It is read only when the bridge must attest. "
+        f"Default: the token in ${JOIN_TOKEN_VARIABLE}."
+    ),
+]
+StateFileOption = Annotated[Path | None, typer.Option(help="Store the bridge's key in this file instead.")]
 
 group = typer.Typer(
     no_args_is_help=True,
-    help="""Push a cluster's keys and report its stops, with outbound calls only.
+    help="""Push a private cluster's keys to the broker, and report workloads that end.
+
+    A bridge makes outbound calls only.
 
     Example: carnet bridge nomad --source west --attestor west-bridge
     """,
@@ -29,27 +53,74 @@ app.add_typer(group, name="bridge")
 @group.command()
 def nomad(
     url: Url,
-    source: Source,
-    attestor: Attestor,
-    evidence_file: EvidenceFile = None,
+    source: SourceOption,
+    attestor: AttestorOption,
+    evidence_file: EvidenceFileOption = None,
     variable: Annotated[
-        str, typer.Option(help="The Nomad variable, in $NOMAD_NAMESPACE, that keeps the bridge's key.")
+        str, typer.Option(help="The Nomad variable, in $NOMAD_NAMESPACE, that stores the bridge's key.")
     ] = "carnet/bridge",
-    state_file: Annotated[Path | None, typer.Option(help="Keep the key in this file instead.")] = None,
+    state_file: StateFileOption = None,
 ) -> None:
-    """Bridge a Nomad region: all its namespaces.
+    """Run the bridge for all namespaces of a Nomad region.
 
-    It finds Nomad as the nomad command does (NOMAD_ADDR, NOMAD_TOKEN, NOMAD_CACERT and the rest), or
-    inside a task by the Task API.
+    It reads the same environment variables as the nomad command, such as NOMAD_ADDR, NOMAD_TOKEN and
+    NOMAD_CACERT. Inside a Nomad task, it can use the Task API.
 
     Example: carnet bridge nomad --source west --attestor west-bridge
     """
     start_logging()
     api = NomadApi(os.environ)
     store = FileStore(state_file) if state_file else VariableStore(api, variable)
-    run_bridge(
-        NomadCluster(api), store, url=url, source=source, attestor=attestor, evidence_file=evidence_file
-    )
+    agent = AttestedAgent(Broker(url), attestor, partial(_read_evidence, evidence_file, attestor), store)
+    Bridge(NomadCluster(api), agent, source).run_until_signal()
 
 
-group.add_typer(kubernetes)
+@group.command()
+def kubernetes(
+    url: Url,
+    source: SourceOption,
+    attestor: AttestorOption,
+    evidence_file: EvidenceFileOption = None,
+    secret: Annotated[
+        str, typer.Option(metavar="NAMESPACE/NAME", help="The Secret that stores the bridge's key.")
+    ] = "carnet/carnet-bridge-key",
+    state_file: StateFileOption = None,
+    kubeconfig: Annotated[
+        str | None,
+        typer.Option(
+            envvar="KUBECONFIG",
+            help="The kubeconfig file. Default: in a pod, its service account; otherwise ~/.kube/config.",
+        ),
+    ] = None,
+    context: Annotated[str | None, typer.Option(help="The context to use in the kubeconfig.")] = None,
+    accounts: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="CARNET_ACCOUNTS", help="Manage a service account for each app, as this file describes."
+        ),
+    ] = None,
+) -> None:
+    """Run the bridge for all namespaces of a Kubernetes or OpenShift cluster.
+
+    It needs the Kubernetes client. In a checkout of Carnet: pip install '.[kubernetes]'
+
+    Example: carnet bridge kubernetes --source shop --attestor shop-bridge
+    """
+    namespace, _, name = secret.partition("/")
+    if not DNS_LABEL.allows(namespace) or not DNS_NAME.allows(name):
+        raise Misuse(f"--secret takes NAMESPACE/NAME: {secret!r}")
+    config = load_accounts_config(accounts) if accounts else None
+    start_logging()
+    api = connect(kubeconfig, context)
+    store = FileStore(state_file) if state_file else SecretStore(api, namespace, name)
+    agent = AttestedAgent(Broker(url), attestor, partial(_read_evidence, evidence_file, attestor), store)
+    extra_tasks = [AccountReconciler(api, config).task] if config else []
+    Bridge(KubernetesCluster(api), agent, source).run_until_signal(extra_tasks)
+
+
+def _read_evidence(file: Path | None, attestor: str) -> str:
+    if evidence := read_token(file) if file else os.environ.get(JOIN_TOKEN_VARIABLE, "").strip():
+        return evidence
+    place = file or f"{JOIN_TOKEN_VARIABLE}, or a file named by --evidence-file"
+    message = f"the bridge must attest: put the output of `carnet agents token {attestor}` in {place}"
+    raise Refusal(Code.TOKEN_MISSING, message)

@@ -1,7 +1,6 @@
-"""Keeps a service account and its RoleBindings for each app."""
+"""Creates, repairs and deletes the service account and RoleBindings of each app."""
 
 import logging
-import time
 
 from carnet.admission.objects import Controller, Named, PodOutline
 from carnet.common.durations import parse_duration
@@ -9,67 +8,71 @@ from carnet_agent.bridge.kubernetes.accounts_config import AccountsConfig
 from carnet_agent.bridge.kubernetes.accounts_plan import (
     ACCOUNTS,
     BINDINGS,
-    Holdings,
+    ApiWrite,
+    NamespaceObjects,
     RoleBinding,
-    Write,
     plan_accounts,
 )
-from carnet_agent.bridge.kubernetes.api import Api, Rejected
-from carnet_agent.bridge.kubernetes.pods import FINAL_PHASES
+from carnet_agent.bridge.kubernetes.api import KubernetesApi, KubernetesRefused
+from carnet_agent.bridge.kubernetes.cluster import FINAL_PHASES
+from carnet_agent.bridge.service import RepeatedTask
 
 CONTROLLERS = (
     "/apis/apps/v1/namespaces/{}/deployments",
     "/apis/apps/v1/namespaces/{}/statefulsets",
     "/apis/batch/v1/namespaces/{}/jobs",
 )
-_UNFINISHED = ",".join(f"status.phase!={phase}" for phase in FINAL_PHASES)
-_ANOTHER_WRITER = ("AlreadyExists", "Conflict")  # such as a second bridge; the next pass looks again
+_UNFINISHED_PODS = ",".join(f"status.phase!={phase}" for phase in FINAL_PHASES)
+_CONFLICT_REASONS = ("AlreadyExists", "Conflict")  # another writer was first; the next pass reads again
 
 log = logging.getLogger("carnet")
 
 
-class AccountKeeper:
-    def __init__(self, api: Api, config: AccountsConfig) -> None:
+class AccountReconciler:
+    def __init__(self, api: KubernetesApi, config: AccountsConfig) -> None:
         self._api, self._config = api, config
-        self._logged: dict[str, list[str]] = {}
+        self._logged_problems: dict[str, list[str]] = {}
 
-    def chore(self) -> None:
-        self.keep()
-        time.sleep(parse_duration(self._config.interval))
+    @property
+    def task(self) -> RepeatedTask:
+        return RepeatedTask(self.reconcile, parse_duration(self._config.interval))
 
-    def keep(self) -> None:
-        """One pass. A refusal in one namespace, or of one object, holds up no other."""
+    def reconcile(self) -> None:
+        """Makes one pass over the namespaces. It logs a refused read or write, and goes on to the next."""
         for namespace in dict.fromkeys(self._config.namespaces):
             try:
                 plan = plan_accounts(self._config, namespace, self._read(namespace))
-            except Rejected as rejection:
-                problems = [str(rejection)]
+            except KubernetesRefused as refusal:
+                problems = [str(refusal)]
             else:
-                problems = [f"{name} is not the bridge's own, and is left alone" for name in plan.in_the_way]
+                problems = [
+                    f"{name} was not created by the bridge, and is left unchanged"
+                    for name in plan.name_conflicts
+                ]
                 problems += filter(None, map(self._write, plan.writes))
-            if problems and problems != self._logged.get(namespace):
+            if problems and problems != self._logged_problems.get(namespace):
                 log.warning("accounts in %s: %s (1 of %d problems)", namespace, problems[0], len(problems))
-            self._logged[namespace] = problems
+            self._logged_problems[namespace] = problems
 
-    def _read(self, namespace: str) -> Holdings:
-        """Apps come last: an account that another bridge has just made must not look spare."""
-        each = self._api.each
-        return Holdings(
-            accounts=list(each(ACCOUNTS.format(namespace), Named)),
-            bindings=list(each(BINDINGS.format(namespace), RoleBinding)),
-            controllers=[one for path in CONTROLLERS for one in each(path.format(namespace), Controller)],
-            pods=lambda: list(
-                each(f"/api/v1/namespaces/{namespace}/pods", PodOutline, fieldSelector=_UNFINISHED)
+    def _read(self, namespace: str) -> NamespaceObjects:
+        """Reads apps after accounts, so an account that another bridge has just made does not look unused."""
+        list_all = self._api.list_all
+        return NamespaceObjects(
+            accounts=list(list_all(ACCOUNTS.format(namespace), Named)),
+            bindings=list(list_all(BINDINGS.format(namespace), RoleBinding)),
+            controllers=[one for path in CONTROLLERS for one in list_all(path.format(namespace), Controller)],
+            list_unfinished_pods=lambda: list(
+                list_all(f"/api/v1/namespaces/{namespace}/pods", PodOutline, fieldSelector=_UNFINISHED_PODS)
             ),
         )
 
-    def _write(self, write: Write) -> str | None:
-        """What went wrong, if anything did."""
+    def _write(self, write: ApiWrite) -> str | None:
+        """Returns the problem to log, if there is one."""
         try:
             self._api.write(*write)
-        except Rejected as rejection:
-            gone = write.method == "DELETE" and rejection.reason == "NotFound"
-            return None if gone or rejection.reason in _ANOTHER_WRITER else str(rejection)
+        except KubernetesRefused as refusal:
+            gone = write.method == "DELETE" and refusal.reason == "NotFound"
+            return None if gone or refusal.reason in _CONFLICT_REASONS else str(refusal)
         created = f"/{write.body['metadata']['name']}" if write.method == "POST" else ""
         log.info("%s %s%s", write.method, write.path, created)
         return None

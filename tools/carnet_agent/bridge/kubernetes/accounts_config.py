@@ -1,4 +1,7 @@
-"""The file that says where apps get accounts, and which roles. The broker has no say in it."""
+"""The `--accounts` file: in which namespaces apps get service accounts, and with which roles.
+
+Only the bridge reads it. The broker cannot change it.
+"""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +14,9 @@ from carnet.common.schema import Strict
 from carnet_authoring import yamlfile
 
 
-class Binding(Strict):
+class BindingRule(Strict):
+    """Gives one role to the apps that its selector matches."""
+
     selector: dict[str, str]  # every label must match; {} is every app
     role: str | None = None
     cluster_role: str | None = None
@@ -26,11 +31,12 @@ class AccountsConfig(Strict):
     version: Literal[1]
     app_label: str
     namespaces: list[str]
-    bindings: list[Binding] = []
+    bindings: list[BindingRule] = []
     interval: str = "10s"
 
 
 def load_accounts_config(path: Path) -> AccountsConfig:
+    """Raises `InvalidFile`, which names the line of the mistake."""
     document = yamlfile.load(path, AccountsConfig)
     config = document.value
     try:
@@ -40,20 +46,22 @@ def load_accounts_config(path: Path) -> AccountsConfig:
         raise document.error(("interval",), str(error)) from None
     if not config.namespaces:
         raise document.error(("namespaces",), "list at least one namespace")
-    for at, namespace in enumerate(config.namespaces):
+    for index, namespace in enumerate(config.namespaces):
         if not DNS_LABEL.allows(namespace):
-            raise document.error(("namespaces", at), f"{quoted(namespace)} must be {DNS_LABEL.hint}")
-    for at, binding in enumerate(config.bindings):
-        written: Any = document.root.value
-        if written["bindings"].value[at].value["selector"].value == "":  # its labels are commented out
-            raise document.error(("bindings", at, "selector"), "there is no label: write {} for every app")
+            raise document.error(("namespaces", index), f"{quoted(namespace)} must be {DNS_LABEL.hint}")
+    raw: Any = document.root.value
+    for index, binding in enumerate(config.bindings):
+        if raw["bindings"].value[index].value["selector"].value == "":  # its labels are commented out
+            raise document.error(("bindings", index, "selector"), "there is no label: write {} for every app")
         if (binding.role is None) == (binding.cluster_role is None):
-            raise document.error(("bindings", at), "give one of role and cluster_role")
+            raise document.error(("bindings", index), "give one of role and cluster_role")
         if not (role := binding.role or binding.cluster_role) or set(role) & set("/%"):
-            raise document.error(("bindings", at), f"{quoted(role)} cannot name a role: give its bare name")
+            raise document.error(
+                ("bindings", index), f"{quoted(role)} cannot name a role: give its bare name"
+            )
         for namespace in binding.namespaces or []:
             if namespace not in config.namespaces:
                 problem = f"{quoted(namespace)} is not in the file's namespaces"
                 fix = suggestion(namespace, config.namespaces)
-                raise document.error(("bindings", at, "namespaces"), f"{problem}: {fix}")
+                raise document.error(("bindings", index, "namespaces"), f"{problem}: {fix}")
     return config

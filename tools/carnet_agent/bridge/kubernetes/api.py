@@ -1,8 +1,9 @@
-"""Calls to the API server. The official client finds, authenticates and reaches it.
+"""Calls to the API server. The official client supplies the address, credentials and connections.
 
-Replies are decoded into our own few fields: building the client's models for every pod costs far more.
+Replies are decoded into small structs, because building the client's models for every pod is much slower.
 """
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
@@ -19,9 +20,9 @@ from carnet_agent.network import trusting
 T = TypeVar("T")
 
 PAGE_SIZE = 500
-CONNECT_TIMEOUT = 5
-READ_TIMEOUT = 30
-WATCH_SECONDS = 60  # the server ends each watch by then, so a longer silence is a dead connection
+CONNECT_TIMEOUT_SECONDS = 5
+READ_TIMEOUT_SECONDS = 30
+WATCH_TIMEOUT_SECONDS = 60  # the server ends a watch by then, so a longer silence is a dead connection
 
 Query = Mapping[str, str | int]
 
@@ -31,31 +32,34 @@ class ListMetadata(Kube):
     next: str = msgspec.field(default="", name="continue")
 
 
-class Page(Kube, Generic[T]):
+class ObjectList(Kube, Generic[T]):
     metadata: ListMetadata
     items: list[T]
 
 
-class Event(Kube):
+class _WatchEvent(Kube):
     type: str
     object: msgspec.Raw
 
 
-class Status(Kube):
+class _ErrorStatus(Kube):
     code: int
     reason: str = ""
     message: str = ""
 
 
-class Rejected(ClusterError):
-    """The API server's own refusal. A proxy's error page is a plain `ClusterError`, and proves nothing."""
+class KubernetesRefused(ClusterError):
+    """The API server itself refused the request.
 
-    def __init__(self, what: str, status: Status) -> None:
-        super().__init__(f"{what}: {status.code} {status.reason}: {quoted(status.message)}")
+    A proxy's error page raises a plain `ClusterError`, so its 404 is never read as "the object is gone".
+    """
+
+    def __init__(self, operation: str, status: _ErrorStatus) -> None:
+        super().__init__(f"{operation}: {status.code} {status.reason}: {quoted(status.message)}")
         self.reason = status.reason
 
 
-class Api:
+class KubernetesApi:
     def __init__(self, client: Any) -> None:
         self._client = client
 
@@ -65,18 +69,20 @@ class Api:
             return msgspec.json.decode(response.data, type=schema)
 
     def find(self, path: str, schema: type[T]) -> T | None:
+        """Like `get`, but None if the API server says that the object does not exist."""
         try:
             return self.get(path, schema)
-        except Rejected as rejection:
-            if rejection.reason == "NotFound":
+        except KubernetesRefused as refusal:
+            if refusal.reason == "NotFound":
                 return None
             raise
 
-    def each(self, path: str, schema: type[T], **query: str) -> Iterator[T]:
-        paged: Any = Page[schema]  # type: ignore[valid-type]
+    def list_all(self, path: str, schema: type[T], **query: str) -> Iterator[T]:
+        """The objects of every page of a collection."""
+        list_schema: Any = ObjectList[schema]  # type: ignore[valid-type]
         cursor = ""
         while True:
-            page = self.get(path, paged, {"limit": PAGE_SIZE, "continue": cursor, **query})
+            page = self.get(path, list_schema, {"limit": PAGE_SIZE, "continue": cursor, **query})
             yield from page.items
             if not (cursor := page.metadata.next):
                 return
@@ -87,13 +93,15 @@ class Api:
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": WATCH_SECONDS,
+            "timeoutSeconds": WATCH_TIMEOUT_SECONDS,
         }
-        with self._call("GET", path, query, wait=WATCH_SECONDS + READ_TIMEOUT) as response:
+        read_timeout_seconds = WATCH_TIMEOUT_SECONDS + READ_TIMEOUT_SECONDS
+        with self._call("GET", path, query, read_timeout_seconds=read_timeout_seconds) as response:
             for line in _lines(response):
-                event = msgspec.json.decode(line, type=Event)
+                event = msgspec.json.decode(line, type=_WatchEvent)
                 if event.type == "ERROR":
-                    raise Rejected(f"watch {path}", msgspec.json.decode(event.object, type=Status))
+                    status = msgspec.json.decode(event.object, type=_ErrorStatus)
+                    raise KubernetesRefused(f"watch {path}", status)
                 yield event.type, msgspec.json.decode(event.object, type=schema)
 
     def write(self, method: str, path: str, body: Mapping[str, object]) -> None:
@@ -108,9 +116,9 @@ class Api:
         path: str,
         query: Query | None = None,
         body: Mapping[str, object] | None = None,
-        wait: int = READ_TIMEOUT,
+        read_timeout_seconds: int = READ_TIMEOUT_SECONDS,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        what = f"{method} {path}"
+        operation = f"{method} {path}"
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:
             request = self._client.param_serialize(
@@ -124,32 +132,42 @@ class Api:
                 body=body,
                 auth_settings=["BearerToken"],
             )
-            response = self._client.call_api(*request, _request_timeout=(CONNECT_TIMEOUT, wait)).response
-        except Exception as error:  # the client wraps TLS faults, and runs credential plug-ins
-            raise ClusterError(f"{what}: {' '.join(str(error).split())}") from error
+            response = self._client.call_api(
+                *request, _request_timeout=(CONNECT_TIMEOUT_SECONDS, read_timeout_seconds)
+            ).response
+        except Exception as error:  # the client wraps TLS errors, and runs credential plug-ins
+            raise ClusterError(f"{operation}: {' '.join(str(error).split())}") from error
         try:
             if not 200 <= response.status < 300:
-                raise Rejected(what, msgspec.json.decode(response.data, type=Status))
+                raise KubernetesRefused(operation, msgspec.json.decode(response.data, type=_ErrorStatus))
             yield response
         except msgspec.DecodeError:
-            raise ClusterError(f"{what}: the reply ({response.status}) is not an API server's") from None
+            raise ClusterError(
+                f"{operation}: the reply ({response.status}) is not from an API server"
+            ) from None
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise ClusterError(f"{what}: {error}") from error
+            raise ClusterError(f"{operation}: {error}") from error
         finally:
             response.close()
             response.release_conn()
 
 
 def _lines(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
-    """Each as it arrives. urllib3's own iterator waits for 64 KiB if a proxy has undone the chunking."""
+    """Yields each line as it arrives. urllib3's iterator waits for 64 KiB if a proxy removes chunking."""
     rest = b""
     while received := response.read1(64 * KIB):
         *lines, rest = (rest + received).split(b"\n")
         yield from lines
 
 
-def connect(kubeconfig: str | None, context: str | None) -> Api:
-    """With no `kubeconfig`, as the service account of the pod that we run in."""
+def connect(kubeconfig: str | None, context: str | None) -> KubernetesApi:
+    """Raises `Refusal` if the client is not installed, or its configuration cannot be loaded.
+
+    Inside a pod, with neither argument, it uses the pod's service account.
+    """
+    if not kubeconfig:
+        in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+        kubeconfig = None if in_pod and not context else "~/.kube/config"
     try:
         from kubernetes import client, config
     except ImportError:
@@ -164,13 +182,13 @@ def connect(kubeconfig: str | None, context: str | None) -> Api:
             config.load_incluster_config(settings)
         else:
             config.load_kube_config(kubeconfig, context, settings, persist_config=False)
-    except Exception as error:  # noqa: BLE001 - a malformed file raises anything, perhaps quoting a token
+    except Exception as error:  # noqa: BLE001 - a bad file can raise any error, which may quote a token
         cause = error if isinstance(error, config.ConfigException) else "it is not a kubeconfig file"
         where = kubeconfig or "the pod's service account"
         raise Refusal(Code.INVALID_REQUEST, f"no cluster can be reached through {where}: {cause}") from None
 
-    official = client.ApiClient(settings)
+    api_client = client.ApiClient(settings)
     if settings.verify_ssl and settings.ssl_ca_cert:
         # The client has no setting for this, and Python 3.13's default refuses older cluster CAs.
-        official.rest_client.pool_manager.connection_pool_kw["ssl_context"] = trusting(settings.ssl_ca_cert)
-    return Api(official)
+        api_client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = trusting(settings.ssl_ca_cert)
+    return KubernetesApi(api_client)

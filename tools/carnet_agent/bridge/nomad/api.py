@@ -1,4 +1,4 @@
-"""Nomad's HTTP API, reached with the environment variables that the `nomad` command takes."""
+"""Nomad's HTTP API, configured by the same environment variables as the `nomad` command."""
 
 import logging
 import socket
@@ -24,19 +24,20 @@ from carnet_agent.network import pool_for, trusting
 T = TypeVar("T")
 
 DEFAULT_ADDRESS = "http://127.0.0.1:4646"
-MAX_REPLY = 64 * MIB
-TIMEOUT = urllib3.Timeout(connect=5, read=45)  # a quiet event stream sends a line every 30 s
-CONNECTIONS = 8
+MAX_REPLY_BYTES = 64 * MIB
+CONNECT_TIMEOUT_SECONDS = 5
+READ_TIMEOUT_SECONDS = 45  # an idle event stream sends a line every 30 s
+POOL_SIZE = 8
 
 log = logging.getLogger("carnet")
 
 
 class NomadRefused(ClusterError):
-    def __init__(self, path: str, status: int, words: bytes) -> None:
+    """Nomad answered with a status other than 200."""
+
+    def __init__(self, path: str, status: int, body: bytes) -> None:
         hint = "; check NOMAD_TOKEN and its ACL policy" if status == HTTPStatus.FORBIDDEN else ""
-        super().__init__(
-            f"Nomad answered {path} with {status} {quoted(words.decode(errors='replace'))}{hint}"
-        )
+        super().__init__(f"Nomad answered {path} with {status} {quoted(body.decode(errors='replace'))}{hint}")
         self.status = status
 
 
@@ -60,39 +61,40 @@ class NomadApi:
         cursor = None
         while True:
             response = self.open("GET", path, {**query, "per_page": "500", "next_token": cursor})
-            yield from decode(_body_of(response), list[item])  # type: ignore[valid-type]
+            yield from decode(_read_body(response), list[item])  # type: ignore[valid-type]
             if not (cursor := response.headers.get("X-Nomad-NextToken")):
                 return
 
     def call(self, method: str, path: str, query: Mapping[str, str | None], body: object = None) -> bytes:
-        return _body_of(self.open(method, path, query, body))
+        return _read_body(self.open(method, path, query, body))
 
     def open(
         self, method: str, path: str, query: Mapping[str, str | None], body: object = None
     ) -> urllib3.BaseHTTPResponse:
-        """A reply of status 200, with its body still to be read."""
+        """Returns a 200 response whose body is not yet read. Raises `NomadRefused` for any other status."""
         given = {name: value for name, value in {**query, "region": self._region}.items() if value}
-        with network_faults():
+        with network_errors():
             response = self._pool.urlopen(
                 method,
                 f"{path}?{urlencode(given)}",
                 body=None if body is None else msgspec.json.encode(body),
                 headers=self._headers,
-                timeout=TIMEOUT,
+                timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT_SECONDS, read=READ_TIMEOUT_SECONDS),
                 retries=False,
                 redirect=False,
                 preload_content=False,
             )
         if response.status != HTTPStatus.OK:
-            # The conflict over a variable carries that variable, and so the bridge's key.
-            words = b"" if response.status == HTTPStatus.CONFLICT else _body_of(response).strip()
+            # A 409 for a variable contains that variable, and so the bridge's key: it must not be logged.
+            error_body = b"" if response.status == HTTPStatus.CONFLICT else _read_body(response).strip()
             response.close()
-            raise NomadRefused(path, response.status, words)
+            raise NomadRefused(path, response.status, error_body)
         return response
 
 
 @contextmanager
-def network_faults() -> Iterator[None]:
+def network_errors() -> Iterator[None]:
+    """Raises `ClusterError` in place of a network error."""
     try:
         yield
     except (urllib3.exceptions.HTTPError, OSError) as error:
@@ -106,12 +108,12 @@ def decode(body: bytes, schema: type[T]) -> T:
         raise ClusterError(f"the reply is not what Nomad sends, so check NOMAD_ADDR: {error}") from None
 
 
-def _body_of(response: urllib3.BaseHTTPResponse) -> bytes:
-    with network_faults():
-        body = response.read(MAX_REPLY + 1, decode_content=False)
-    if len(body) > MAX_REPLY:
+def _read_body(response: urllib3.BaseHTTPResponse) -> bytes:
+    with network_errors():
+        body = response.read(MAX_REPLY_BYTES + 1, decode_content=False)
+    if len(body) > MAX_REPLY_BYTES:
         response.close()
-        raise ClusterError(f"Nomad sent more than {MAX_REPLY // MIB} MiB")
+        raise ClusterError(f"Nomad sent more than {MAX_REPLY_BYTES // MIB} MiB")
     response.release_conn()
     return body
 
@@ -119,25 +121,25 @@ def _body_of(response: urllib3.BaseHTTPResponse) -> bytes:
 def _connect(settings: Mapping[str, str]) -> urllib3.HTTPConnectionPool:
     address = settings.get("NOMAD_ADDR") or settings.get("NOMAD_UNIX_ADDR", DEFAULT_ADDRESS)
     if address.startswith("unix://"):
-        return _UnixPool("localhost", maxsize=CONNECTIONS, socket_path=address.removeprefix("unix://"))
+        return _UnixPool("localhost", maxsize=POOL_SIZE, socket_path=address.removeprefix("unix://"))
     if not address.startswith(("https://", "http://")):
         raise _wrong_setting(f"NOMAD_ADDR must start with https://, http:// or unix://: {quoted(address)}")
-    options: dict[str, object] = {"maxsize": CONNECTIONS}
+    options: dict[str, object] = {"maxsize": POOL_SIZE}
     context = None
     if address.startswith("https://"):
-        context, options["server_hostname"] = _tls(settings), settings.get("NOMAD_TLS_SERVER_NAME")
+        context, options["server_hostname"] = _tls_context(settings), settings.get("NOMAD_TLS_SERVER_NAME")
     elif not is_secure(address):
-        log.warning("NOMAD_ADDR is plain HTTP: whoever is on that network can pass off keys as Nomad's")
+        log.warning("NOMAD_ADDR is plain HTTP: anyone on that network can forge Nomad's keys")
     try:
         return pool_for(address, context).connection_from_url(address, pool_kwargs=options)
     except ValueError:
         raise _wrong_setting(f"NOMAD_ADDR is not a URL: {quoted(address)}") from None
 
 
-def _tls(settings: Mapping[str, str]) -> ssl.SSLContext:
-    context = _authorities(settings)
+def _tls_context(settings: Mapping[str, str]) -> ssl.SSLContext:
+    context = _trusted_cas(settings)
     if settings.get("NOMAD_SKIP_VERIFY", "").lower() in ("1", "t", "true"):
-        log.warning("NOMAD_SKIP_VERIFY is set: whoever is on that network can pass off keys as Nomad's")
+        log.warning("NOMAD_SKIP_VERIFY is set: anyone on that network can forge Nomad's keys")
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     certificate, key = settings.get("NOMAD_CLIENT_CERT"), settings.get("NOMAD_CLIENT_KEY")
     if bool(certificate) != bool(key):
@@ -151,10 +153,10 @@ def _tls(settings: Mapping[str, str]) -> ssl.SSLContext:
     return context
 
 
-def _authorities(settings: Mapping[str, str]) -> ssl.SSLContext:
+def _trusted_cas(settings: Mapping[str, str]) -> ssl.SSLContext:
     if ca_file := settings.get("NOMAD_CACERT"):
         return trusting(ca_file)
-    if folder := settings.get("NOMAD_CAPATH"):  # any files, where OpenSSL wants them named by hash
+    if folder := settings.get("NOMAD_CAPATH"):  # Nomad takes any file names; OpenSSL's capath does not
         files = sorted(file for file in Path(folder).rglob("*") if file.is_file())
         try:
             return private_ca_context("\n".join(file.read_text("ascii", "ignore") for file in files) + "\n")
@@ -179,6 +181,6 @@ class _UnixConnection(HTTPConnection):
 
 
 class _UnixPool(urllib3.HTTPConnectionPool):
-    """For the Task API, which needs no address and no certificates."""
+    """Connects to Nomad's Task API, which needs no address and no certificates."""
 
     ConnectionCls = _UnixConnection

@@ -11,41 +11,42 @@ import urllib3
 from carnet.api.schemas.public import AllocationView
 from carnet.common.errors import quoted
 from carnet.common.schema import Lenient
-from carnet_agent.bridge.cluster import Census, ClusterError
-from carnet_agent.bridge.nomad.api import MAX_REPLY, NomadApi, NomadRefused, decode, network_faults
+from carnet_agent.bridge.cluster import ClusterError, ClusterListing
+from carnet_agent.bridge.nomad.api import MAX_REPLY_BYTES, NomadApi, NomadRefused, decode, network_errors
 
-NAMESPACES_EVERY = 2  # seconds
+NAMESPACE_CHECK_INTERVAL_SECONDS = 2
 
 log = logging.getLogger("carnet")
 
 
-class Task(Lenient):
+class TaskState(Lenient):
     State: str
 
 
-class Allocation(Lenient):
+class NomadAllocation(Lenient):
     ID: str
     ClientStatus: str
-    TaskStates: dict[str, Task] | None = None
+    TaskStates: dict[str, TaskState] | None = None
 
     @property
     def has_ended(self) -> bool:
-        """`unknown` is a node that may return, and an order to stop is not yet a stop."""
-        if self.ClientStatus == "failed":  # from the first task that fails, before any `poststop` task runs
+        """False while its node is disconnected (`unknown`), and while it is still being stopped."""
+        if self.ClientStatus == "failed":
+            # Nomad says `failed` as soon as one task fails, before any `poststop` task has run.
             return all(task.State == "dead" for task in (self.TaskStates or {}).values())
         return self.ClientStatus in ("complete", "lost")
 
 
 class _Payload(Lenient):
-    Allocation: Allocation
+    Allocation: NomadAllocation
 
 
-class _Event(Lenient):
+class _StreamEvent(Lenient):
     Payload: _Payload
 
 
-class _Events(Lenient):
-    Events: list[_Event] = []
+class _StreamLine(Lenient):
+    Events: list[_StreamEvent] = []
 
 
 class _Namespace(Lenient):
@@ -53,26 +54,28 @@ class _Namespace(Lenient):
 
 
 class NomadCluster:
+    """A `BridgedCluster` for one Nomad region."""
+
     def __init__(self, api: NomadApi) -> None:
         self._api = api
 
-    def keys(self) -> bytes:
+    def read_jwks(self) -> bytes:
         return self._api.call("GET", "/.well-known/jwks.json", {})
 
-    def census(self) -> Census:
-        # Task states are most of a listing's bulk, and only a failed allocation is judged by them.
+    def list_allocations(self) -> ClusterListing:
+        # Task states make up most of a listing's size, and are needed only for failed allocations.
         found = [
             *self._list("*", filter='ClientStatus != "failed"', task_states="false"),
             *self._list("*", filter='ClientStatus == "failed"'),
         ]
         ended = {allocation.ID for allocation in found if allocation.has_ended}
-        return Census(live={allocation.ID for allocation in found} - ended, ended=ended)
+        return ClusterListing(live={allocation.ID for allocation in found} - ended, ended=ended)
 
     def has_ended(self, allocation: AllocationView) -> bool:
         namespace = allocation.attributes.get("namespace")
         if not isinstance(namespace, str) or allocation.attributes.get("allocation_id") != allocation.id:
             return False  # the source names its allocations by something other than Nomad's id
-        # Asked of one namespace, Nomad says when that is forbidden. Read by id alone, it says "unknown".
+        # If the namespace is forbidden, a listing says so. A read by id says that the id is unknown.
         try:
             return all(each.has_ended for each in self._list(namespace, prefix=allocation.id))
         except NomadRefused as refusal:
@@ -81,57 +84,61 @@ class NomadCluster:
         log.warning("cannot tell if %s has ended: no read-job in namespace %s", allocation.id, namespace)
         return False
 
-    def watch(self) -> Iterator[str]:
+    def watch_stops(self) -> Iterator[str]:
         namespaces = self._namespaces()
         if not namespaces:
-            raise ClusterError("Nomad shows the bridge no namespace; check NOMAD_TOKEN and its ACL policy")
+            raise ClusterError("the bridge can see no Nomad namespace; check NOMAD_TOKEN and its ACL policy")
         stream = self._api.open("GET", "/v1/event/stream", {"topic": "Allocation", "namespace": "*"})
-        return self._ended_in(stream, namespaces)
+        return self._stops_in(stream, namespaces)
 
-    def _ended_in(self, stream: urllib3.BaseHTTPResponse, namespaces: set[str]) -> Iterator[str]:
-        over = threading.Event()
-        threading.Thread(target=self._cut_when_outdated, args=(stream, namespaces, over), daemon=True).start()
+    def _stops_in(self, stream: urllib3.BaseHTTPResponse, namespaces: set[str]) -> Iterator[str]:
+        stream_ended = threading.Event()
+        threading.Thread(
+            target=self._end_stream_when_namespaces_change,
+            args=(stream, namespaces, stream_ended),
+            daemon=True,
+        ).start()
         try:
             for line in _lines(stream):
-                for event in decode(line, _Events).Events:
+                for event in decode(line, _StreamLine).Events:
                     if event.Payload.Allocation.has_ended:
                         yield event.Payload.Allocation.ID
         except ClusterError:
-            if not over.is_set():
+            if not stream_ended.is_set():
                 raise
         finally:
-            over.set()
+            stream_ended.set()
             stream.close()
 
-    def _cut_when_outdated(
-        self, stream: urllib3.BaseHTTPResponse, namespaces: set[str], over: threading.Event
+    def _end_stream_when_namespaces_change(
+        self, stream: urllib3.BaseHTTPResponse, namespaces: set[str], stream_ended: threading.Event
     ) -> None:
-        """A stream covers only the namespaces that there were when it began."""
-        while not over.wait(NAMESPACES_EVERY):
-            with suppress(ClusterError):  # the stream itself tells of a Nomad in trouble
+        """A stream covers only the namespaces that existed when it began."""
+        while not stream_ended.wait(NAMESPACE_CHECK_INTERVAL_SECONDS):
+            with suppress(ClusterError):  # if Nomad is down, the stream fails too
                 if self._namespaces() != namespaces:
-                    over.set()
+                    stream_ended.set()
                     with suppress(OSError, ValueError, RuntimeError):  # it has just ended by itself
                         stream.shutdown()
 
     def _namespaces(self) -> set[str]:
         return {namespace.Name for namespace in self._api.read("/v1/namespaces", list[_Namespace])}
 
-    def _list(self, namespace: str, **query: str) -> Iterator[Allocation]:
-        return self._api.read_pages("/v1/allocations", Allocation, namespace=namespace, **query)
+    def _list(self, namespace: str, **query: str) -> Iterator[NomadAllocation]:
+        return self._api.read_pages("/v1/allocations", NomadAllocation, namespace=namespace, **query)
 
 
 def _lines(stream: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
-    """Each as it arrives. Nomad answers 200 first, and gives a refusal as the stream's last words."""
+    """Yields each line as it arrives. Nomad sends an error as a last line with no newline, after a 200."""
     unfinished = bytearray()
-    with network_faults():
-        while chunk := stream.read1(MAX_REPLY):
+    with network_errors():
+        while chunk := stream.read1(MAX_REPLY_BYTES):
             *finished, rest = chunk.split(b"\n")
             for end in finished:
                 yield bytes(unfinished + end)
                 unfinished.clear()
             unfinished += rest
-            if len(unfinished) > MAX_REPLY:
-                raise ClusterError("Nomad's event stream has a line without end")
+            if len(unfinished) > MAX_REPLY_BYTES:
+                raise ClusterError("Nomad's event stream has a line that is too long")
     if unfinished:
         raise ClusterError(f"Nomad ended its event stream with {quoted(unfinished.decode(errors='replace'))}")

@@ -1,4 +1,4 @@
-"""The bridge's key in a Nomad variable, where it outlives the allocation and replicas share it."""
+"""Stores the bridge's key in a Nomad variable, so that replicas share it and it survives restarts."""
 
 from http import HTTPStatus
 from urllib.parse import quote
@@ -7,7 +7,7 @@ from carnet.common.errors import Code, Refusal
 from carnet.common.schema import Lenient
 from carnet_agent.bridge.nomad.api import NomadApi, NomadRefused
 
-ITEM = "carnet_agent"
+ITEM_NAME = "carnet_agent"
 
 
 class _Variable(Lenient):
@@ -26,15 +26,15 @@ class VariableStore:
             if refusal.status == HTTPStatus.NOT_FOUND:
                 return None
             raise
-        if set(items) != {ITEM}:
+        if set(items) != {ITEM_NAME}:
             message = f"the Nomad variable {self._name} holds other items: give the bridge a path of its own"
             raise Refusal(Code.INVALID_REQUEST, message)
-        return items[ITEM]
+        return items[ITEM_NAME]
 
     def save(self, state: str, *, first: bool) -> None:
         query = {"namespace": self._api.namespace, "cas": "0" if first else None}
         try:
-            self._api.call("PUT", self._path, query, _Variable({ITEM: state}))
+            self._api.call("PUT", self._path, query, _Variable({ITEM_NAME: state}))
         except NomadRefused as refusal:
-            if refusal.status != HTTPStatus.CONFLICT:  # another replica was first
+            if refusal.status != HTTPStatus.CONFLICT:  # a conflict means that another replica saved first
                 raise

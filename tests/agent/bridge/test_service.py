@@ -1,0 +1,246 @@
+"""`Bridge`, between a cluster in memory and the local stack."""
+
+import json
+import time
+from contextlib import contextmanager
+from queue import SimpleQueue
+from threading import Thread
+from unittest import mock
+
+import pytest
+
+from carnet.api import routes
+from carnet.common.errors import Refusal, Unavailable
+from carnet.storage.head import RECHECK_INTERVAL
+from carnet_agent.attested import AttestedAgent, FileStore
+from carnet_agent.bridge import service
+from carnet_agent.bridge.cluster import ClusterError, ClusterListing
+from carnet_agent.bridge.service import Bridge, BridgeIntervals, RepeatedTask
+from carnet_agent.client import Broker
+from tests.support.agents import join_token
+from tests.support.outcomes import outcome
+from tests.support.platform import Platform
+from tests.support.sample_policy import sample_policy
+
+QUICK = BridgeIntervals(key_check_seconds=0.05, reconcile_seconds=600, watch_restart_seconds=0.05)
+
+
+class MemoryCluster:
+    def __init__(self, platform):
+        self.platform = platform
+        self.live, self.ended, self.unlisted = set(), set(), set()
+        self.events, self.read_directly, self.fault = SimpleQueue(), [], None
+
+    def read_jwks(self):
+        return json.dumps(self.platform.jwks).encode()
+
+    def list_allocations(self):
+        if self.fault:
+            raise self.fault
+        return ClusterListing(set(self.live), set(self.ended))
+
+    def watch_stops(self):
+        """None in `events` is a gap."""
+        return iter(self.events.get, None)
+
+    def has_ended(self, allocation):
+        self.read_directly.append(allocation.id)
+        return allocation.id not in self.unlisted
+
+
+class Harness:
+    def __init__(self, stack, platform, folder):
+        self.stack, self.platform, self.folder = stack, platform, folder
+        self.cluster = MemoryCluster(platform)
+        self.agent = self.new_agent("first")
+        self.agent.call = mock.Mock(wraps=self.agent.call)
+        self.bridge = Bridge(self.cluster, self.agent, "east", QUICK)
+
+    def new_agent(self, name, attestor="bridge"):
+        store = FileStore(self.folder / name)
+        return AttestedAgent(
+            Broker(self.stack.url), attestor, lambda: join_token(self.stack, attestor), store
+        )
+
+    def answer(self, allocation):
+        return outcome(self.stack.exchange(self.platform.nomad(allocation=allocation, aud="east"), "vault"))
+
+    def wait_for(self, allocation, expected):
+        until(lambda: self.answer(allocation) == expected)
+
+    def sent(self, route):
+        return [call.args[1] for call in self.agent.call.call_args_list if call.args[0] is route]
+
+    def heard_at(self):
+        sources = self.stack.cli("sources", "list", "--json").json
+        return next(source["reporter_seen_at"] for source in sources if source["name"] == "east")
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@contextmanager
+def running(bridge, cluster):
+    thread = Thread(target=bridge.run, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        bridge.close()
+        cluster.events.put(None)
+        thread.join()
+
+
+@pytest.fixture
+def harness(module_stack, platform, tmp_path):
+    module_stack.apply(sample_policy(platform), force=True)
+    # Each test has a new issuer. A warm function re-reads the policy for an unknown issuer at most once
+    # in this interval, and the previous test may just have made it do so.
+    module_stack.advance(RECHECK_INTERVAL)
+    return Harness(module_stack, platform, tmp_path)
+
+
+def test_only_a_direct_read_proves_an_absence(harness):
+    harness.bridge.push_changed_keys()
+    names = ["listed", "unlisted", "gone", "ended"]
+    assert [harness.answer(name) for name in names] == ["ok"] * 4
+    harness.cluster.live, harness.cluster.unlisted = {"listed"}, {"unlisted"}
+    harness.cluster.ended = {"ended", "never-seen"}
+
+    harness.bridge.reconcile()
+    harness.bridge.send_stops()
+
+    assert [harness.answer(name) for name in [*names, "never-seen"]] == ["ok"] * 2 + [
+        "allocation_stopped"
+    ] * 3
+    assert set(harness.cluster.read_directly) & set(names) == {"unlisted", "gone"}
+
+
+def test_an_absence_counts_only_in_the_cluster_that_signed_the_token(harness, caplog):
+    harness.bridge.reconcile()
+    harness.wait_for("absent", "ok")
+    with Platform() as other:
+        other.add_key("its-own")  # Nomad's ids are random, and Kubernetes' are hashes of the key
+        other.withdraw(other.kid)
+        misdirected = Bridge(MemoryCluster(other), harness.agent, "east")
+        for _ in range(2):
+            misdirected.reconcile()
+            misdirected.send_stops()
+    assert caplog.text.count("Is it the right cluster") == 1
+
+    first_key = harness.platform.kid
+    harness.platform.rotate()
+    harness.platform.withdraw(first_key)
+    harness.bridge.push_changed_keys()
+    harness.wait_for("absent", "ok")
+    harness.bridge.reconcile()
+    harness.bridge.send_stops()
+    assert harness.answer("absent") == "allocation_stopped"
+
+
+def test_stops_go_in_batches_once_and_outlast_an_outage(harness):
+    harness.bridge.reconcile()
+    harness.bridge.send_stops()
+    harness.cluster.ended = {f"batch-{number}" for number in range(101)}
+    harness.bridge.reconcile()
+    with harness.stack.fail("dynamodb", function="agents"), pytest.raises(Unavailable):
+        harness.bridge.send_stops()
+    harness.agent.call.reset_mock()
+
+    for _ in range(2):
+        harness.bridge.send_stops()
+        harness.bridge.reconcile()
+
+    assert [len(report.allocations) for report in harness.sent(routes.REPORT_ALLOCATIONS)] == [100, 1, 0, 0]
+    assert harness.answer("batch-0") == harness.answer("batch-99") == "allocation_stopped"
+
+
+def test_keys_are_pushed_when_they_change_and_come_back_when_dropped(harness):
+    other = harness.new_agent("second")
+    harness.bridge.push_changed_keys()
+    harness.bridge.push_changed_keys()
+    assert len(harness.sent(routes.PUSH_KEYS)) == 1
+    harness.platform.rotate()
+    harness.bridge.push_changed_keys()
+    Bridge(harness.cluster, other, "east").push_changed_keys()
+    harness.wait_for("rotated", "ok")
+
+    harness.cluster.live = {"rotated"}
+    harness.stack.cli("agents", "ban", harness.agent.agent_id).ok()
+    Bridge(harness.cluster, other, "east").reconcile()
+    harness.wait_for("rotated", "ok")
+
+
+def test_a_bridge_that_cannot_see_its_cluster_falls_silent(harness):
+    harness.bridge.reconcile()
+    assert harness.heard_at() == pytest.approx(time.time(), abs=120)
+    harness.agent.call.reset_mock()
+    harness.cluster.fault = ClusterError("forbidden")
+    with pytest.raises(ClusterError):
+        harness.bridge.reconcile()
+    harness.bridge.push_changed_keys()
+    assert not harness.agent.call.called
+
+
+def test_stops_are_reported_for_a_source_whose_keys_are_fetched(harness, caplog):
+    harness.stack.apply(sample_policy(harness.platform, ("keys: {type: pushed}, ", "")), force=True)
+    harness.cluster.ended = {"fetched"}
+    harness.bridge.reconcile()
+    harness.bridge.reconcile()
+    harness.bridge.send_stops()
+    assert harness.answer("fetched") == "allocation_stopped"
+    assert caplog.text.count("keys not taken") == 1
+
+
+def test_it_follows_events_and_reconciles_after_a_gap_and_a_fault(harness):
+    harness.cluster.live = {"watched", "missed"}
+    with running(harness.bridge, harness.cluster):
+        for name in ("watched", "missed"):
+            harness.wait_for(name, "ok")
+        harness.cluster.events.put("watched")
+        harness.wait_for("watched", "allocation_stopped")
+
+        harness.cluster.list_allocations = mock.Mock(
+            side_effect=[ClusterError("down"), *[ClusterListing(set(), set())] * 9]
+        )
+        harness.cluster.events.put(None)
+        harness.wait_for("missed", "allocation_stopped")
+
+
+def test_two_at_once_reconcile_by_the_clock(harness):
+    harness.cluster.live = {"silent"}
+    intervals = BridgeIntervals(reconcile_seconds=0.5)
+    one, two = (
+        Bridge(harness.cluster, harness.new_agent(name), "east", intervals) for name in ("one", "two")
+    )
+    with running(one, harness.cluster):
+        with running(two, harness.cluster):
+            harness.wait_for("silent", "ok")
+        harness.cluster.live = set()
+        harness.wait_for("silent", "allocation_stopped")
+
+
+def test_a_refusal_at_the_start_ends_it(harness):
+    with pytest.raises(Refusal) as refused:
+        Bridge(harness.cluster, harness.new_agent("host", attestor="host"), "east").run()
+    assert refused.value.code == "not_reporter"
+
+
+def test_faults_are_met_with_longer_waits_and_a_bug_ends_it(harness):
+    waits, real = [], service.Backoff.after
+
+    def after(backoff, failure):
+        if "task" in str(failure):
+            waits.append(real(backoff, failure))
+        return 0.01
+
+    task = mock.Mock(side_effect=[*[ClusterError("task")] * 5, KeyError("a bug")])
+    with mock.patch.object(service.Backoff, "after", after), pytest.raises(KeyError):
+        harness.bridge.run([RepeatedTask(task, 0)])
+    harness.cluster.events.put(None)
+    assert len(waits) == 5
+    assert waits[0] < waits[2] < waits[4]

@@ -1,0 +1,84 @@
+"""A Kubernetes cluster's keys and pods. Each pod is an allocation, and its uid is the allocation's id."""
+
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from urllib.parse import quote
+
+from msgspec import Raw
+
+from carnet.admission.objects import Kube
+from carnet.api.schemas.public import AllocationView
+from carnet_agent.bridge.cluster import ClusterListing
+from carnet_agent.bridge.kubernetes.api import KubernetesApi, ObjectList
+
+PODS = "/api/v1/pods"
+FINAL_PHASES = ("Succeeded", "Failed")
+TOKEN_LEEWAY_SECONDS = 60  # the API server accepts a pod's token for this long after its grace period
+
+
+class _PodMetadata(Kube):
+    uid: str = ""  # a bookmark has only a version
+    resource_version: str = ""
+    deletion_timestamp: datetime | None = None  # the end of the grace period
+
+
+class _PodStatus(Kube):
+    phase: str = ""
+
+
+class _Pod(Kube):
+    metadata: _PodMetadata
+    status: _PodStatus = _PodStatus()
+
+    @property
+    def has_ended(self) -> bool:
+        """A pod on a lost node stays Terminating forever, so it counts as ended after its deadline."""
+        deadline = self.metadata.deletion_timestamp
+        overdue = deadline is not None and time.time() > deadline.timestamp() + TOKEN_LEEWAY_SECONDS
+        return overdue or self.status.phase in FINAL_PHASES
+
+
+class KubernetesCluster:
+    """A `BridgedCluster` for one Kubernetes cluster."""
+
+    def __init__(self, api: KubernetesApi) -> None:
+        self._api = api
+
+    def read_jwks(self) -> bytes:
+        return bytes(self._api.get("/openid/v1/jwks", Raw))
+
+    def list_allocations(self) -> ClusterListing:
+        listing = ClusterListing(live=set(), ended=set())
+        for pod in self._api.list_all(PODS, _Pod):
+            (listing.ended if pod.has_ended else listing.live).add(pod.metadata.uid)
+        return listing
+
+    def watch_stops(self) -> Iterator[str]:
+        return self._stops_since(
+            self._api.get(PODS, ObjectList[_Pod], {"limit": 1}).metadata.resource_version
+        )
+
+    def has_ended(self, allocation: AllocationView) -> bool:
+        namespace, name = allocation.attributes.get("namespace"), allocation.attributes.get("pod")
+        is_pod = allocation.attributes.get("pod_uid") == allocation.id
+        if not (is_pod and isinstance(namespace, str) and isinstance(name, str)):
+            return False
+        path = f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"
+        pod = self._api.find(path, _Pod)
+        if pod is None:
+            return True
+        if pod.metadata.uid == allocation.id:
+            return pod.has_ended
+        return bool(pod.metadata.uid)  # a new pod has taken the name
+
+    def _stops_since(self, version: str) -> Iterator[str]:
+        """Resumes each watch where the last one ended. Raises if that version has expired (410)."""
+        while True:
+            opened = time.monotonic()
+            for change, pod in self._api.watch(PODS, _Pod, version):
+                version = pod.metadata.resource_version
+                if change == "DELETED" or pod.has_ended:
+                    yield pod.metadata.uid
+            # At most one watch a second: a server that is shutting down ends each one at once.
+            time.sleep(max(0, opened + 1 - time.monotonic()))

@@ -1,0 +1,235 @@
+"""The work of a bridge, for any kind of cluster: push its keys, and report its allocations that end."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from carnet.api import routes
+from carnet.api.schemas.public import AllocationReport, Report
+from carnet.authn.key_sets import KeySet
+from carnet.common.errors import Failure, Refusal, Unavailable
+from carnet.common.limits import MAX_BATCH, MINUTE
+from carnet_agent.attested import AttestedAgent
+from carnet_agent.bridge.cluster import BridgedCluster
+from carnet_agent.client import Backoff
+
+log = logging.getLogger("carnet")
+
+
+@dataclass(frozen=True)
+class BridgeIntervals:
+    key_check_seconds: float = 2  # short, since a cluster can sign with a new key at once
+    reconcile_seconds: float = MINUTE
+    watch_restart_seconds: float = 1
+
+
+class RepeatedTask(NamedTuple):
+    """A function that a bridge calls again and again, in a thread of its own."""
+
+    run: Callable[[], object]
+    pause_seconds: float  # after a call that succeeds; after a failure the bridge backs off
+
+
+class Bridge:
+    """Keeps the broker up to date about the cluster of one source.
+
+    Each part of the work has its own thread, so a failure in one does not delay the others.
+    Every request is safe to repeat, so two bridges may serve one source at once.
+    """
+
+    def __init__(
+        self,
+        cluster: BridgedCluster,
+        agent: AttestedAgent,
+        source: str,
+        intervals: BridgeIntervals | None = None,
+    ) -> None:
+        self._cluster, self._agent, self._source = cluster, agent, source
+        self._intervals = intervals or BridgeIntervals()
+        self._path = {"source": source}
+
+        self._keys_lock = threading.Lock()
+        self._last_jwks: bytes | None = None
+        self._last_push_result: str | None = None  # only a change is logged
+        self._cluster_kids: set[str] = set()  # includes keys that the cluster has since removed
+        self._foreign_kids: set[str] = set()
+
+        self._stops_lock = threading.Lock()
+        self._unsent_stops: set[str] = set()
+        self._sent_stops: set[str] = set()
+
+        self._send_requested = threading.Event()
+        self._reconcile_requested = threading.Event()
+        self._closing = threading.Event()
+        self._unexpected_error: Exception | None = None
+
+    def run(self, extra_tasks: Iterable[RepeatedTask] = ()) -> None:
+        """Runs until `close`.
+
+        Raises a `Refusal` of the first request, which only an operator can fix, and any unexpected error.
+        """
+        self._wait_for_broker()
+        self._reconcile_requested.set()
+        tasks = [
+            RepeatedTask(self.push_changed_keys, self._intervals.key_check_seconds),
+            RepeatedTask(self._watch, self._intervals.watch_restart_seconds),
+            RepeatedTask(self._reconcile_when_due, 0),
+            RepeatedTask(self._send_when_requested, 0),
+            *extra_tasks,
+        ]
+        for task in tasks:
+            threading.Thread(target=self._repeat, args=[task], daemon=True).start()
+        self._closing.wait()
+        if self._unexpected_error:
+            raise self._unexpected_error
+
+    def run_until_signal(self, extra_tasks: Iterable[RepeatedTask] = ()) -> None:
+        """Runs until SIGTERM or SIGINT, then exits with status 0. The next start finds any unsent stops."""
+
+        def exit_now(*_signal: object) -> None:
+            raise SystemExit(0)  # not an `Exception`, which the interrupted code might catch
+
+        previous = {number: signal.signal(number, exit_now) for number in (signal.SIGTERM, signal.SIGINT)}
+        try:
+            self.run(extra_tasks)
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def close(self) -> None:
+        for event in (self._closing, self._send_requested, self._reconcile_requested):
+            event.set()
+
+    def push_changed_keys(self, *, even_unchanged: bool = False) -> None:
+        """Logs a refusal and does not raise it: stops are still reported for a source with fetched keys."""
+        with self._keys_lock:  # without it, older keys could be pushed after newer ones
+            jwks = self._cluster.read_jwks()
+            if jwks == self._last_jwks and not even_unchanged:
+                return
+            try:
+                reply = self._agent.call(routes.PUSH_KEYS, jwks, path=self._path)
+            except Refusal as refusal:
+                result = str(refusal.code)
+                if result != self._last_push_result:
+                    log.warning("keys not taken: %s", refusal.message)
+            else:
+                result = ", ".join(reply.kids)
+                if result != self._last_push_result:
+                    log.info("pushed keys %s", result)
+            self._last_jwks, self._last_push_result = jwks, result
+
+    def reconcile(self) -> None:
+        """Compares the broker's running allocations with the cluster's, to find stops the watch missed."""
+        listing = self._cluster.list_allocations()
+        with self._stops_lock:
+            self._sent_stops &= listing.ended  # the cluster has deleted the others, and will not list them
+        self._queue_stops(listing.ended)
+        self._cluster_kids.update(KeySet.parse(self._cluster.read_jwks()).kids)
+        foreign_kids = set()
+        for allocation in self._agent.allocations(routes.LIST_RUNNING, **self._path):
+            if allocation.id in listing.live or allocation.id in self._unsent_stops:
+                continue
+            if allocation.id in listing.ended:
+                self._queue_stops([allocation.id], even_if_sent=True)
+            elif allocation.kid and allocation.kid not in self._cluster_kids:
+                foreign_kids.add(allocation.kid)  # it may be running in another cluster
+            elif self._cluster.has_ended(allocation):
+                self._queue_stops([allocation.id], even_if_sent=True)
+        self._warn_of_foreign_keys(foreign_kids)
+        # The heartbeat follows the reads, so a bridge that cannot read its cluster sets off the alarm.
+        self._agent.call(routes.REPORT_ALLOCATIONS, Report([]), path=self._path)
+        # The broker drops keys when the agent that pushed them is evicted.
+        self.push_changed_keys(even_unchanged=True)
+
+    def send_stops(self) -> None:
+        """Reports the queued stops, even of allocations new to the broker: their tokens are still valid."""
+        with self._stops_lock:
+            queued = sorted(self._unsent_stops)
+        for start in range(0, len(queued), MAX_BATCH):
+            batch = queued[start : start + MAX_BATCH]
+            report = Report([AllocationReport(allocation, "stopped") for allocation in batch])
+            self._agent.call(routes.REPORT_ALLOCATIONS, report, path=self._path)
+            with self._stops_lock:
+                self._unsent_stops.difference_update(batch)
+                self._sent_stops.update(batch)
+            log.info("reported as stopped: %s", " ".join(batch))
+
+    def _warn_of_foreign_keys(self, kids: set[str]) -> None:
+        if new_kids := kids - self._foreign_kids:
+            log.warning(
+                "allocations of %s that were signed by key %s are left running: this cluster has no such "
+                "key. Is it the right cluster for that source?",
+                self._source,
+                ", ".join(sorted(new_kids)),
+            )
+        self._foreign_kids = kids
+
+    def _queue_stops(self, ids: Iterable[str], *, even_if_sent: bool = False) -> None:
+        with self._stops_lock:
+            self._unsent_stops.update(id_ for id_ in ids if even_if_sent or id_ not in self._sent_stops)
+        self._send_requested.set()
+
+    def _wait_for_broker(self) -> None:
+        """Attests if needed, and checks that this agent may report for the source."""
+        backoff = Backoff()
+        while not self._closing.is_set():
+            try:
+                next(self._agent.allocations(routes.LIST_RUNNING, **self._path), None)
+            except Unavailable as failure:
+                self._back_off(backoff, failure)
+            else:
+                log.info("reporting for source %s as %s", self._source, self._agent.agent_id)
+                return
+
+    def _watch(self) -> None:
+        stops = self._cluster.watch_stops()
+        self._reconcile_requested.set()  # finds what ended while no watch was open
+        for allocation_id in stops:
+            self._queue_stops([allocation_id])
+
+    def _reconcile_when_due(self) -> None:
+        self._when_requested(self._reconcile_requested, self.reconcile, self._intervals.reconcile_seconds)
+
+    def _send_when_requested(self) -> None:
+        self._when_requested(self._send_requested, self.send_stops)
+
+    def _when_requested(
+        self, requested: threading.Event, work: Callable[[], None], max_wait_seconds: float | None = None
+    ) -> None:
+        requested.wait(max_wait_seconds)
+        if self._closing.is_set():
+            return
+        requested.clear()
+        try:
+            work()
+        except Exception:
+            requested.set()  # so that it is tried again
+            raise
+
+    def _repeat(self, task: RepeatedTask) -> None:
+        backoff = Backoff()
+        while not self._closing.is_set():
+            started = time.monotonic()
+            try:
+                task.run()
+            except (Failure, OSError) as failure:
+                if time.monotonic() - started > MINUTE:  # a watch that worked for a while before it failed
+                    backoff.reset()
+                self._back_off(backoff, failure)
+            except Exception as error:  # noqa: BLE001 - `run` raises it
+                # With one thread dead, the bridge would still look healthy.
+                self._unexpected_error = error
+                self.close()
+            else:
+                backoff.reset()
+                self._closing.wait(task.pause_seconds)
+
+    def _back_off(self, backoff: Backoff, failure: Exception) -> None:
+        seconds = backoff.after(failure)
+        cause = f"{failure.code}: {failure}" if isinstance(failure, Refusal) else failure
+        log.warning("%s; trying again in %.0f s", cause, seconds)
+        self._closing.wait(seconds)
