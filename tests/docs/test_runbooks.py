@@ -64,12 +64,12 @@ def test_a_leaked_token(bridge, stack, platform, tmp_path, monkeypatch):
     assert outcome(stack.aws_credentials(platform.nomad(), "writer")) == "ok"
 
 
-def test_a_taken_over_cluster(bridge, stack, platform):
+def test_a_compromised_cluster(bridge, stack, platform):
     def ask(**claims):
         return outcome(stack.exchange(platform.nomad(**claims), "writer"))
 
     assert ask(allocation="forged") == "ok"
-    runbook = steps(stack, "A taken-over cluster", BRIDGE_ID=bridge.id, OLD_KID="k1")
+    runbook = steps(stack, "A compromised cluster", BRIDGE_ID=bridge.id, OLD_KID="k1")
 
     next(runbook)
     assert (ask(), ask(aud="east")) == ("blocked", "ok")
