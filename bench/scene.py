@@ -10,8 +10,7 @@ from urllib.parse import urlencode
 from carnet.api.schemas.public import JWT_TYPE, TOKEN_EXCHANGE
 from carnet.common.limits import DAY
 from carnet.policy.compiled import pack
-from carnet.policy.model import TokenSource
-from carnet.sources.base import origin_of
+from carnet.sources.base import TokenSource
 from carnet.storage import layout, records
 from carnet.storage.table import ItemKey, put
 from carnet_authoring.policy_file import parse_policy
@@ -56,7 +55,7 @@ def store(folder: Path, workloads: int, issuer: str, jwks: dict[str, Any]) -> No
     (folder / "policies").mkdir(exist_ok=True)
     (folder / f"policies/{version}.json.gz").write_bytes(packed)
     source = compiled.policy.sources["west"]
-    origin = origin_of(source) if isinstance(source, TokenSource) else ""
+    origin = source.key_origin if isinstance(source, TokenSource) else ""
     key = records.ActiveKey("k" * 43, f"arn:aws:kms:us-east-1:111122223333:key/{ALLOCATION}")
     attributes: dict[str, Any] = {
         "namespace": NAMESPACE,

@@ -11,8 +11,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from jwt.algorithms import ECAlgorithm, OKPAlgorithm, RSAAlgorithm
 from jwt.utils import base64url_encode
 
-from carnet.api.schemas.public import JWT_TYPE, TOKEN_EXCHANGE
-from carnet.authn.tokens import PROOF_TYPE
+from carnet.api.schemas.public import JWT_TYPE, PROOF_TYPE, TOKEN_EXCHANGE
 from carnet_authoring.policy_file import load_policy
 
 NOW = 1_800_000_000

@@ -31,13 +31,14 @@ from carnet.common.errors import Code, Refusal
 from carnet.common.limits import CLOCK_SKEW, PROOF_LIFE
 from carnet.common.names import split_spiffe_id
 from carnet.common.schema import decode_json
+from carnet.identities.facts import OutputFormat
 from carnet.issuing.batch import read_batch
 from carnet.issuing.certificates import key_of_csr
 from carnet.issuing.claims import token_claims
 from carnet.issuing.oauth import read_exchange
 from carnet.policy.checks import check_policy
 from carnet.policy.compiled import pack, unpack
-from carnet.policy.decide import NOTHING_REVOKED, OutputFormat, decide
+from carnet.policy.decide import NOTHING_REVOKED, decide
 from carnet.policy.index import PolicyIndex
 from carnet.policy.model import CompiledPolicy
 from carnet_authoring.policy_file import parse_policy

@@ -21,12 +21,12 @@ from carnet.api.schemas.public import (
 from carnet.authn.authenticator import Authenticator
 from carnet.authn.key_refresh import refresh_sources
 from carnet.authn.request_proof import proof_of
+from carnet.identities.facts import OutputFormat
 from carnet.issuing.batch import batch_reply, read_batch
 from carnet.issuing.clouds import CloudSettings
 from carnet.issuing.exchange import Exchange, IssueRequest
 from carnet.issuing.introspection import Introspector
 from carnet.issuing.oauth import exchange_reply, read_exchange
-from carnet.policy.decide import OutputFormat
 from carnet.runtime.settings import from_environment
 from carnet.runtime.telemetry import publish_metrics
 

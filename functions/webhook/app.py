@@ -12,8 +12,8 @@ from carnet.api.request import Request
 from carnet.api.router import Router
 from carnet.common.errors import Code, quoted
 from carnet.common.limits import MAX_ADMISSION_REVIEW
-from carnet.policy.model import KubernetesSource
 from carnet.runtime.settings import Settings, from_environment
+from carnet.sources.kubernetes import KubernetesSource
 from carnet.storage import layout
 from carnet.storage.bucket import Bucket
 from carnet.storage.policies import PolicyStore

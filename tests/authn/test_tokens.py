@@ -15,7 +15,6 @@ from carnet.authn.tokens import select_source, verify
 from carnet.common.errors import Refusal
 from carnet.common.limits import DAY, MAX_TOKEN
 from carnet.policy.model import JwtAttestor, Policy
-from carnet.sources.base import names_one_run
 
 NOW = 1_800_000_000
 ISSUER, BROKER = "https://id.example.com", "https://carnet.example"
@@ -351,7 +350,7 @@ def test_each_type_of_source(source, claims, attributes, allocation, stoppable):
     assert found.attributes.items() >= attributes.items()
     assert found.allocation == allocation
     policy = msgspec.convert({"version": 1, "trust_domain": "x", "sources": {"it": OIDC | source}}, Policy)
-    assert names_one_run(policy.sources["it"], allocation) is stoppable
+    assert policy.sources["it"].names_one_run(allocation) is stoppable
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,6 @@ import pytest
 import yaml
 
 from carnet.api.schemas.audit import AuditRecord
-from carnet.policy.checks.sources import known_attributes
-from carnet.sources.base import source_type
 from carnet_authoring.policy_file import load_policy
 from carnet_authoring.policy_schema import policy_schema
 from tests.support.policies import EXAMPLE, load
@@ -53,9 +51,9 @@ def test_every_key_and_attribute_is_in_the_reference():
     assert [key for key in keys if not re.search(rf"`{key}`|\b{key}:", POLICY_PAGE)] == []
     for source in load_policy(EXAMPLE).policy.sources.values():
         (row,) = re.findall(
-            rf"^\| `{source_type(source)}` \| ([^|]*)\|[^|]*\|[^|]*\|$", POLICY_PAGE, re.MULTILINE
+            rf"^\| `{source.type_name()}` \| ([^|]*)\|[^|]*\|[^|]*\|$", POLICY_PAGE, re.MULTILINE
         )
-        built_in = known_attributes(source) - {"sub", *source.attributes}
+        built_in = source.attribute_names - {"sub", *source.attributes}
         assert [name for name in built_in if f"`{name}`" not in row] == []
 
 

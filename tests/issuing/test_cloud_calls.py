@@ -10,8 +10,9 @@ import pytest
 
 from carnet.authn.caller import Caller, Via
 from carnet.common.errors import CloudRefusal, Failure
+from carnet.identities.facts import OutputFormat
 from carnet.issuing.clouds import Clouds, CloudSettings
-from carnet.policy.decide import NOTHING_REVOKED, OutputFormat, decide
+from carnet.policy.decide import NOTHING_REVOKED, decide
 from carnet.runtime import aws
 from carnet_authoring.policy_file import parse_policy
 from carnet_local.server import Response, Server

@@ -11,8 +11,9 @@ from carnet.authn.caller import Caller, Via
 from carnet.common.errors import Refusal
 from carnet.common.globs import glob_matches
 from carnet.common.limits import DAY
+from carnet.identities.facts import OutputFormat
 from carnet.issuing.claims import session_name, token_claims
-from carnet.policy.decide import NOTHING_REVOKED, OutputFormat, Revocations, decide
+from carnet.policy.decide import NOTHING_REVOKED, Revocations, decide
 from carnet.policy.index import PolicyIndex
 from carnet.policy.matching import rule_mismatches
 from carnet.policy.model import CompiledPolicy

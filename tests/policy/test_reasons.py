@@ -8,7 +8,8 @@ import pytest
 from carnet.authn.key_sets import KeySet
 from carnet.common.errors import Refusal
 from carnet.common.limits import MAX_KEY_SET
-from carnet.policy.decide import NOTHING_REVOKED, RULES_EXAMINED_FOR_AUDIT, OutputFormat, Revocations, decide
+from carnet.identities.facts import OutputFormat
+from carnet.policy.decide import NOTHING_REVOKED, RULES_EXAMINED_FOR_AUDIT, Revocations, decide
 from carnet.revocation.blocks import Block
 from tests.authn.test_tokens import ISSUER, OIDC, caller, jwk, sign
 from tests.policy.test_decide import EVERYONE, JWT, book_of, who, workload

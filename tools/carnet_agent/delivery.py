@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from carnet.api.schemas.public import Signed
-from carnet.identities.gcp import GOOGLE_IMPERSONATION_URL, GOOGLE_TOKEN_URL, external_account
+from carnet.identities import gcp
+from carnet.identities.gcp import external_account
 from carnet_agent import svid_directory
 from carnet_agent.batch import process_credentials, wrong_type
 from carnet_agent.config import ALLOCATION, SOURCE, AgentAuth, Config, Output
@@ -151,9 +152,9 @@ def _google(path: Path, signed: Signed) -> Delivery:
     settings, token_file = signed.settings, Path(f"{path}.jwt")
     impersonation_url = None
     if "service_account" in settings:
-        usual = GOOGLE_IMPERSONATION_URL.format(settings["service_account"])
+        usual = gcp.impersonation_url(settings["service_account"])
         impersonation_url = settings.get("impersonation_url", usual)
-    token_url = settings.get("token_url", GOOGLE_TOKEN_URL)
+    token_url = settings.get("token_url", gcp.token_url())
     account = external_account(settings["audience"], token_url, str(token_file), impersonation_url)
     return Delivery(
         files={token_file: _secret(signed), path: msgspec.json.format(msgspec.json.encode(account))},

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from carnet.common.conditions import Where, value_matches
 from carnet.common.schema import Lenient
 from carnet.common.templates import PLACEHOLDER
+from carnet.identities.base import BaseIdentity
 from carnet.policy.checks.policy_tests import show_value
 from carnet.policy.index import IndexedRule, PolicyIndex
-from carnet.policy.matching import value_matches
-from carnet.policy.model import AwsIdentity, AzureIdentity, GcpIdentity, Identity, JwtIdentity, Where
 
 Values = dict[str, str]
 
@@ -39,26 +39,12 @@ class Access(Lenient, rename={"except_": "except"}):
         return f"{self.workload}/{self.identity}"
 
 
-def target_of(identity: Identity) -> str:
-    """What an identity opens."""
-    match identity:
-        case AwsIdentity():
-            return identity.role_arn
-        case GcpIdentity():
-            return identity.service_account or identity.provider
-        case AzureIdentity():
-            return identity.client_id
-        case JwtIdentity():
-            return identity.audience
-    return ",".join(identity.dns_names)
-
-
 def accesses(index: PolicyIndex, workload: str) -> Iterator[Access]:
     declared = index.policy.workloads[workload]
     for name, identity in declared.identities.items():
         for position, rule in enumerate(declared.match):
             line = index.line(IndexedRule(workload, position, rule))
-            what = workload, name, identity.type, target_of(identity)
+            what = workload, name, identity.type, identity.target
             yield from (Access(*what, source, rule.where, rule.exceptions, line) for source in rule.sources)
 
 
@@ -66,7 +52,8 @@ def who_can(index: PolicyIndex, *, role: str | None, identity: str | None) -> It
     """The rules that lead to `role` and `identity`, counting those that get there through `${...}`."""
     for workload in index.policy.workloads:
         for access in accesses(index, workload):
-            by_role = {} if role is None else _reaches_role(access, role)
+            declared = index.policy.workloads[workload].identities[access.identity]
+            by_role = {} if role is None else _reaches_role(declared, access.source, role)
             by_name = {} if identity is None else _reaches_identity(access, identity)
             if by_role is None or by_name is None or by_role | by_name != by_name | by_role:
                 continue
@@ -74,15 +61,14 @@ def who_can(index: PolicyIndex, *, role: str | None, identity: str | None) -> It
                 yield replace(access, when=when)
 
 
-def _reaches_role(access: Access, role: str) -> Values | None:
-    if access.type == "x509":
-        readings = (_solve(name, role, access.source, ".") for name in access.target.split(","))
-        return next((values for values in readings if values is not None), None)
-    by_name_alone = access.type == "aws" and not role.startswith("arn:")
-    target = access.target.rpartition("/")[2] if by_name_alone else access.target
-    if access.type != "jwt" and target.lower() == role.lower():  # a cloud has one role for both spellings
-        return {}
-    return _solve(target, role, access.source, "/")
+def _reaches_role(identity: BaseIdentity, source: str, role: str) -> Values | None:
+    for target in identity.targets:
+        name = target.spelled_like(role)
+        if target.ignores_case and name.lower() == role.lower():
+            return {}
+        if (values := _solve(name, role, source, target.separator)) is not None:
+            return values
+    return None
 
 
 def _reaches_identity(access: Access, identity: str) -> Values | None:

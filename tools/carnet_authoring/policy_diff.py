@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 
+from carnet.common.conditions import Glob, Value, Where, alternatives, value_matches
 from carnet.common.problems import DataPath, format_path
 from carnet.policy.index import PolicyIndex
-from carnet.policy.matching import RISKY_GITHUB_EVENT, alternatives, value_matches
-from carnet.policy.model import Glob, Policy, Value, Where
+from carnet.policy.model import Policy
+from carnet.sources.registry import ALL_GUARDS
 from carnet_authoring.access import Access, accesses
 
 
@@ -67,15 +68,11 @@ def _rule(access: Access) -> bytes:
 
 def _covers(wide: Access, narrow: Access) -> bool:
     """True only if `wide` surely admits every caller that `narrow` does."""
-    if _names_risky_event(narrow.where) and not _names_risky_event(wide.where):
+    if any(guard.is_named_by(narrow.where) and not guard.is_named_by(wide.where) for guard in ALL_GUARDS):
         return False
     return _includes(wide.where, narrow.where) and all(
         any(_includes(own, exception) for own in narrow.except_) for exception in wide.except_
     )
-
-
-def _names_risky_event(where: Where) -> bool:
-    return RISKY_GITHUB_EVENT in alternatives(where.get("event_name", []))
 
 
 def _includes(wide: Where, narrow: Where) -> bool:

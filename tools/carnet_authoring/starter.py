@@ -8,39 +8,24 @@ import msgspec
 
 from carnet.authn.jws import UnverifiedToken
 from carnet.authn.key_sets import KeySet
-from carnet.authn.tokens import ClaimedSource, RegisteredClaims, registered_claims
+from carnet.authn.tokens import ClaimedSource, registered_claims
+from carnet.common.conditions import Attributes, listed
 from carnet.common.errors import Code, Refusal, quoted
-from carnet.common.names import RESERVED_ROOT, split_spiffe_id
-from carnet.common.urls import is_secure
-from carnet.policy.checks.sources import IN_CLUSTER_ISSUER
-from carnet.policy.matching import RISKY_GITHUB_EVENT
-from carnet.policy.model import Attributes, Source, listed
+from carnet.common.names import RESERVED_ROOT
+from carnet.common.urls import is_inside_a_cluster, is_secure
+from carnet.policy.checks.sources import AUDIENCES_OF_OTHERS
+from carnet.sources.base import TokenSource
+from carnet.sources.claims import RegisteredClaims
+from carnet.sources.facts import Recognised
 from carnet_authoring.explain.from_token import caller_on_trust
-from carnet_authoring.explain.platforms import is_for_another_reader, platform_of, unusable_defaults
+from carnet_authoring.explain.platforms import (
+    recognise,
+)
 from carnet_authoring.yamltext import as_yaml
 
 EXAMPLE_DOMAIN = "example.com"
 JWT_IDENTITY = "token"
 AWS_IDENTITY = "aws"
-
-# For each type of source: the attributes to match (the first that the token has, of each group),
-# and those that name the workload.
-_MATCHED = {
-    "nomad": ("namespace", "job"),
-    "kubernetes": ("namespace", "service_account"),
-    "github": ("repository_id", "ref"),
-    "gitlab": ("project_id", "ref_path ref"),
-    "aws": ("role_arn account",),
-    "spiffe": ("sub",),
-    "oidc": ("sub",),
-}
-_NAMED_BY = {
-    "nomad": "namespace job",
-    "kubernetes": "namespace service_account",
-    "github": "repository",
-    "gitlab": "project_path",
-    "spiffe": "path",
-}
 
 _POLICY = """\
 # Carnet's policy: who gets which identities. What no rule allows is denied.
@@ -72,13 +57,14 @@ def starter_policy(
     token: UnverifiedToken, trust_domain: str, *, keys: KeySet | None = None, role_arn: str | None = None
 ) -> str:
     """Only the attributes that the rule matches are taken from the token."""
-    if defaults := unusable_defaults(token):
-        raise Refusal(Code.INVALID_REQUEST, "\n".join(["no policy could allow this token:", *defaults]))
-    platform = platform_of(token)
-    source = _source(platform, token, keys)
-    typed = msgspec.convert(source, Source)
-    attributes = caller_on_trust(ClaimedSource(platform, typed), token).attributes
-    where = _where(platform, attributes)
+    kind, recognised = recognise(token)
+    if recognised.problems:
+        raise Refusal(
+            Code.INVALID_REQUEST, "\n".join(["no policy could allow this token:", *recognised.problems])
+        )
+    platform, source = kind.type_name(), _source(kind, recognised, registered_claims(token), keys)
+    attributes = caller_on_trust(ClaimedSource(platform, msgspec.convert(source, kind)), token).attributes
+    where = _where(kind, attributes)
 
     identities = {JWT_IDENTITY: {"type": "jwt", "audience": "example.com", "ttl": "15m"}}
     if role_arn is not None:
@@ -93,55 +79,54 @@ def starter_policy(
     return _POLICY.format(
         trust_domain=_yaml([trust_domain]).strip().removeprefix("- "),
         sources=_yaml({platform: source}),
-        workloads=_yaml({_workload_name(platform, attributes): workload}),
+        workloads=_yaml({_workload_name(kind, attributes): workload}),
         attestors=_ATTESTORS if "reported_by" in source else "",
         tests=_yaml(tests),
     )
 
 
-def _source(platform: str, token: UnverifiedToken, keys: KeySet | None) -> dict[str, Any]:
-    claims = registered_claims(token)
-    source: dict[str, Any] = {"type": platform}
+def _source(
+    kind: type[TokenSource], recognised: Recognised, claims: RegisteredClaims, keys: KeySet | None
+) -> dict[str, Any]:
+    source: dict[str, Any] = {"type": kind.type_name()}
     if claims.iss:
         source["issuer"] = claims.iss
-    elif platform != "spiffe":
+    elif kind.requires_iss:
         raise Refusal(Code.INVALID_REQUEST, "the token has no `iss`: have its platform name itself there")
-    source["audience"] = _audience(claims)
-    if platform == "spiffe" and (subject := split_spiffe_id(claims.sub or "")):
-        source["trust_domain"] = subject[0]
-    binding = token.claims.get("kubernetes.io")
-    if isinstance(binding, dict) and "pod" not in binding:
-        source["allow_unbound"] = True
+    source |= {"audience": _audience(recognised, claims), **recognised.settings}
     if keys:
         source["keys"] = {"type": "inline", "jwks": msgspec.json.decode(keys.json)}
-    elif not is_secure(claims.iss or "") or IN_CLUSTER_ISSUER.fullmatch(claims.iss or ""):
+    elif not is_secure(claims.iss or "") or is_inside_a_cluster(claims.iss or ""):
         source |= {"keys": {"type": "pushed"}, "reported_by": "bridge"}
     return source
 
 
-def _audience(claims: RegisteredClaims) -> str:
+def _audience(recognised: Recognised, claims: RegisteredClaims) -> str:
+    """Avoids a default audience: a token with one is shown to other services, which could replay it."""
     audiences = listed(claims.aud)
     if not audiences:
         raise Refusal(Code.INVALID_REQUEST, "the token has no `aud`: request one with the audience carnet")
-    return min(audiences, key=lambda one: (one != "carnet", is_for_another_reader(one, claims)))
+    defaults = {*AUDIENCES_OF_OTHERS, *recognised.default_audiences, claims.iss}
+    return min(audiences, key=lambda one: (one != "carnet", one in defaults))
 
 
-def _where(platform: str, attributes: Attributes) -> dict[str, str]:
+def _where(kind: type[TokenSource], attributes: Attributes) -> dict[str, str]:
     where: dict[str, str] = {}
-    for group in _MATCHED[platform]:
-        present = [(name, value) for name in group.split() if isinstance(value := attributes.get(name), str)]
+    for group in kind.facts.starter.match:
+        present = [(name, value) for name in group if isinstance(value := attributes.get(name), str)]
         if not present:
-            message = f"this {platform} token has no {quoted(group.split()[-1])} to tell its workload by"
+            message = f"this {kind.type_name()} token has no {quoted(group[-1])} to tell its workload by"
             raise Refusal(Code.INVALID_REQUEST, message)
         where |= dict(present[:1])
-    if platform == "github" and attributes.get("event_name") == RISKY_GITHUB_EVENT:
-        where["event_name"] = RISKY_GITHUB_EVENT
+    for guard in kind.facts.guards:
+        if attributes.get(guard.attribute) == guard.value:
+            where[guard.attribute] = guard.value
     return where
 
 
-def _workload_name(platform: str, attributes: Attributes) -> str:
-    """Only a suggestion, so unlike in a request it may be cleaned and cut."""
-    text = "/".join(str(attributes.get(name, "")) for name in _NAMED_BY.get(platform, "").split())
+def _workload_name(kind: type[TokenSource], attributes: Attributes) -> str:
+    """This is only a suggestion, so it may be cleaned and shortened, which a request never does."""
+    text = "/".join(str(attributes.get(name, "")) for name in kind.facts.starter.name_from)
     segments = [re.sub("[^a-zA-Z0-9_-]+", "-", segment)[:40] for segment in text.split("/") if segment][:4]
     return "/".join(segments if segments and segments[0] != RESERVED_ROOT else ["app", *segments])
 

@@ -5,11 +5,11 @@ from typing import Any, Literal
 import msgspec
 
 from carnet.authn.caller import Caller
+from carnet.common.conditions import Attributes, Mismatch, listed
 from carnet.common.errors import Code, quoted
 from carnet.common.problems import suggestion
 from carnet.policy.index import IndexedRule, NearestRule, PolicyIndex
-from carnet.policy.matching import Mismatch, rule_mismatches
-from carnet.policy.model import Attributes, listed
+from carnet.policy.matching import rule_mismatches
 from carnet_authoring.explain.near_misses import closeness, fix_for, likeness, near_claim
 from carnet_authoring.trust.advice import advice_for
 

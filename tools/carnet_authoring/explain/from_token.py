@@ -9,16 +9,18 @@ from carnet.authn.caller import Caller
 from carnet.authn.jws import UnverifiedToken
 from carnet.authn.key_sets import KeySet, VerificationKey
 from carnet.authn.tokens import ClaimedSource, registered_claims, select_source, verify
+from carnet.common.conditions import listed
 from carnet.common.errors import Code, Refusal, Unavailable, quoted
 from carnet.common.names import split_spiffe_id
-from carnet.policy.decide import NOTHING_REVOKED, OutputFormat, decide
+from carnet.identities.facts import OutputFormat
+from carnet.policy.decide import NOTHING_REVOKED, decide
 from carnet.policy.index import PolicyIndex
-from carnet.policy.model import JwtAttestor, Policy, TokenSource, listed
-from carnet.sources.base import source_type
-from carnet_authoring.access import target_of
+from carnet.policy.model import JwtAttestor, Policy
+from carnet.sources.base import TokenSource
+from carnet.sources.registry import TOKEN_SOURCE_TYPES
 from carnet_authoring.explain.explanation import NO_RULE, Explanation, RuleAt
 from carnet_authoring.explain.near_misses import near_claim
-from carnet_authoring.explain.platforms import ASKING_FOR_AUDIENCE, platform_of, unusable_defaults
+from carnet_authoring.explain.platforms import recognise
 
 # A source's keys, or None to leave the signature out of the question. Raises `Unavailable`.
 KeysOf = Callable[[TokenSource], KeySet | None]
@@ -59,7 +61,9 @@ def explain_token(
     except Refusal as refusal:
         detail = msgspec.to_builtins(refusal.detail)
         if refusal.code is Code.UNKNOWN_ISSUER and detail:  # which lists only the first few
-            detail["expected"] = [issuer for source in _sources(index.policy) for issuer in source.issuers]
+            detail["expected"] = [
+                issuer for source in index.policy.token_sources.values() for issuer in source.issuers
+            ]
         found.failed(refusal.code, refusal.message, detail)
         if token:
             with suppress(Refusal):  # a claim of the wrong type, which is the refusal being explained
@@ -94,9 +98,7 @@ def _decide(found: Explanation, index: PolicyIndex, caller: Caller, wanted: str,
             found.nearest_is(nearest)
         return
     found.identity, found.subject = grant.full_name, grant.subject
-    found.message = (
-        f"{grant.identity.type} {target_of(grant.identity)}".strip() + f", for {grant.identity.ttl}"
-    )
+    found.message = f"{grant.identity.type} {grant.identity.target}".strip() + f", for {grant.identity.ttl}"
     found.rule = RuleAt(grant.entry.workload, grant.entry.position, index.line(grant.entry))
     found.notes.append("stops, blocks and the cloud's own trust were not looked at")
     if found.outcome == "unverified":
@@ -117,15 +119,11 @@ def _look_past(
         found.fixes += later.fixes
 
 
-def _sources(policy: Policy) -> list[TokenSource]:
-    return [source for source in policy.sources.values() if isinstance(source, TokenSource)]
-
-
 def _from_the_token(
     policy: Policy, token: UnverifiedToken, claimed: ClaimedSource | None, refusal: Refusal
 ) -> list[str]:
-    fixes, platform, claims = unusable_defaults(token), platform_of(token), registered_claims(token)
-    sources = _sources(policy)
+    kind, recognised = recognise(token)
+    fixes, claims, sources = [*recognised.problems], registered_claims(token), policy.token_sources.values()
     if refusal.code is Code.WRONG_AUDIENCE:
         # With several sources on one issuer, a slip in one's issuer shows up as another's wrong audience.
         meant = (one for source in sources if source.audience in listed(claims.aud) for one in source.issuers)
@@ -133,15 +131,17 @@ def _from_the_token(
         for name, attestor in policy.attestors.items():
             if isinstance(attestor, JwtAttestor) and attestor.audience in listed(claims.aud):
                 fixes.append(f"this audience is for the attestor {quoted(name)}, and gets no identities")
-        fitting = [one for one in sources if claims.iss in one.issuers and source_type(one) == platform]
-        fixes += [ASKING_FOR_AUDIENCE[platform].format(f'"{source.audience}"') for source in fitting[:1]]
+        fitting = [one for one in sources if claims.iss in one.issuers and isinstance(one, kind)]
+        fixes += [kind.facts.how_to_set_audience.format(f'"{source.audience}"') for source in fitting[:1]]
     subject = split_spiffe_id(claims.sub or "")
     if refusal.code is Code.UNKNOWN_ISSUER and refusal.detail and subject:
         fixes.append(f"a JWT-SVID needs a source of type spiffe, with the trust_domain {quoted(subject[0])}")
+    has_own_type = kind is not TOKEN_SOURCE_TYPES[-1]  # the last type takes any token
     if (
         claimed
-        and platform not in ("oidc", source_type(claimed.source))
+        and has_own_type
+        and not isinstance(claimed.source, kind)
         and refusal.code is Code.INVALID_ATTRIBUTE
     ):
-        fixes.append(f"this token is of {platform}: give the source {quoted(claimed.name)} that type")
+        fixes.append(f"this token is of {kind.type_name()}: give the source {quoted(claimed.name)} that type")
     return fixes

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from difflib import SequenceMatcher
 
+from carnet.common.conditions import Attributes, Glob, Mismatch, alternatives, listed, value_matches
 from carnet.common.errors import quoted
 from carnet.common.globs import glob_matches
-from carnet.policy.matching import RISKY_GITHUB_EVENT, Mismatch, alternatives, value_matches
-from carnet.policy.model import Attributes, Glob, listed
+from carnet.sources.registry import ALL_GUARDS
 
 _LONGEST_COMPARED = 200
 
@@ -62,10 +62,9 @@ def fix_for(miss: Mismatch, attributes: Attributes) -> str:
         return f"the rule's `except` leaves this caller out by {name}: change that, if it should get in"
     if miss.actual is None:
         return f"the caller has no {name}, and a missing attribute never matches: check the claim behind it"
-    if name == "event_name" and RISKY_GITHUB_EVENT in listed(miss.actual):
-        return (
-            f"anyone can start a {RISKY_GITHUB_EVENT} run, so only a rule that names it in event_name matches"
-        )
+    for guard in ALL_GUARDS:
+        if name == guard.attribute and guard.value in listed(miss.actual):
+            return f"anyone can start {guard.callers}, so only a rule that names it in {name} matches"
     pairs = ((one, actual) for one in alternatives(miss.expected) for actual in listed(miss.actual))
     hints = (
         _for_glob(one.glob, text) if isinstance(one, Glob) else _for_text(one, text) for one, text in pairs

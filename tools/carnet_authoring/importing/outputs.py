@@ -8,8 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from carnet.admission.settings import output_path
-from carnet.identities.gcp import GOOGLE_IMPERSONATION_URL, GOOGLE_TOKEN_URL, external_account
-from carnet.policy.model import AwsIdentity, GcpIdentity, Policy
+from carnet.identities.aws import AwsIdentity
+from carnet.identities.gcp import GcpIdentity, external_account, impersonation_url, token_url
+from carnet.policy.model import Policy
 from carnet_authoring.importing.manifests import AwsSpec, GcpSpec
 from carnet_authoring.importing.plan import Entry, Plan, policy_of
 from carnet_authoring.trust.aws import aws_trust
@@ -61,8 +62,8 @@ def _secret(entry: Entry, name: str) -> str:
         profile = f"role_arn = {entry.role}\nweb_identity_token_file = {token}\n"
         data = {"credentials": f"[default]\nsts_regional_endpoints = regional\n{profile}"}
     else:
-        impersonation = GOOGLE_IMPERSONATION_URL.format(entry.role)
-        account = external_account(entry.identity.audience, GOOGLE_TOKEN_URL, token, impersonation)
+        impersonation = impersonation_url(entry.role)
+        account = external_account(entry.identity.audience, token_url(), token, impersonation)
         data = {"service_account.json": json.dumps(account, indent=2) + "\n"}
     metadata = {"name": name, "namespace": entry.namespace}
     secret = {

@@ -8,17 +8,12 @@ from typing import NamedTuple
 from carnet.common.errors import quoted
 from carnet.common.names import DNS_LABEL, DNS_NAME, NAME, Syntax
 from carnet.common.schema import Lenient
+from carnet.identities.aws import AwsIdentity
+from carnet.identities.gcp import GcpIdentity
 from carnet.policy.checks import check_policy
-from carnet.policy.model import (
-    AwsIdentity,
-    GcpIdentity,
-    JoinTokenAttestor,
-    KubernetesSource,
-    Policy,
-    PushedKeys,
-    Rule,
-    Workload,
-)
+from carnet.policy.model import JoinTokenAttestor, Policy, Rule, Workload
+from carnet.sources.key_settings import PushedKeys
+from carnet.sources.kubernetes import KubernetesSource
 from carnet_authoring.importing.manifests import (
     AwsSpec,
     CredentialsRequest,

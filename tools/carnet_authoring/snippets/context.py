@@ -1,19 +1,17 @@
-"""What a workload needs for one identity, whatever its platform."""
+"""What every snippet is written from, whatever its platform."""
 
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from urllib.parse import quote
 
 from carnet.common.errors import Code, Refusal, quoted
 from carnet.common.problems import suggestion
 from carnet.common.templates import placeholders
-from carnet.identities.gcp import external_account
-from carnet.policy.model import AwsIdentity, GcpIdentity, Identity, Policy, Rule, SchedulerSource, Source
-from carnet.sources.base import source_type
-
-AWS_TOKEN_FILE = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"
-GOOGLE_CREDENTIALS = "GOOGLE_APPLICATION_CREDENTIALS"
+from carnet.identities.facts import DirectSdk, SdkFile
+from carnet.identities.registry import Identity
+from carnet.policy.model import Policy, Rule
+from carnet.sources.base import Source, TokenSource
+from carnet_authoring.snippets.agent_outputs import AgentOutput, agent_output
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,8 @@ class Task:
 
 @dataclass(frozen=True)
 class SnippetContext:
+    """The identity that a snippet is for, and the source and rule through which a caller gets it."""
+
     workload: str  # as written, with any `${...}`
     short_name: str
     identity: Identity
@@ -44,12 +44,15 @@ class SnippetContext:
 
     @property
     def audience(self) -> str:
-        return "" if isinstance(self.source, SchedulerSource) else self.source.audience
+        return self.source.audience if isinstance(self.source, TokenSource) else ""
 
     @property
-    def sdk_asks_itself(self) -> bool:
-        """The SDKs of AWS and Google can call the broker. For the rest, `carnet` runs the command."""
-        return isinstance(self.identity, AwsIdentity | GcpIdentity)
+    def agent_output(self) -> AgentOutput:
+        return agent_output(self.identity.facts.output_kind, self.short_name)
+
+    def direct_sdk(self, task: Task) -> DirectSdk | None:
+        """None if no SDK can call the broker for this identity. Then `carnet exec` runs the command."""
+        return self.identity.direct_sdk(task.url, self.name)
 
     def example_of(self, attribute: str, otherwise: str) -> str:
         """A value of `attribute` that fits the rule's `where`."""
@@ -61,30 +64,11 @@ class SnippetContext:
     def heading(self) -> str:
         return f"Settings for {self.workload}/{self.short_name}, from source {self.source_name}."
 
-    def notes(self, *, by_agent: bool) -> list[str]:
+    def notes(self, sdk: DirectSdk | None) -> list[str]:
+        """The comment at the top of a snippet that uses `sdk`, or for None, `carnet exec`."""
+        by_exec = f"`carnet` must be installed there. It runs the command with {self.agent_output.from_exec}."
         conditions = ", ".join(self.rule.where)
-        return [
-            self.heading,
-            f"The policy's rule goes by {conditions}.",
-            _agent_note(self) if by_agent else _SDK_NOTES[self.identity.type],
-        ]
-
-
-_SDK_NOTES = {
-    "aws": "The AWS SDK asks the broker itself (boto3 from 1.42.5), unless it finds other credentials first.",
-    "gcp": "Google's client asks the broker itself.",
-}
-
-
-def _agent_note(context: SnippetContext) -> str:
-    gives = {
-        "jwt": f"the JWT in $CARNET_TOKEN_{context.short_name}",
-        "aws": "the default AWS profile",
-        "gcp": f"${GOOGLE_CREDENTIALS}",
-        "azure": "$AZURE_FEDERATED_TOKEN_FILE, $AZURE_CLIENT_ID and $AZURE_TENANT_ID",
-        "x509": f"a certificate and its key in $CARNET_SVID_DIR_{context.short_name}",
-    }
-    return f"`carnet` must be installed there. It runs the command with {gives[context.identity.type]}."
+        return [self.heading, f"The policy's rule goes by {conditions}.", sdk.note if sdk else by_exec]
 
 
 def find_context(
@@ -100,14 +84,14 @@ def find_context(
     fitting = [
         source
         for source in rules
-        if platform in (None, source_type(policy.sources[source])) and source_name in (None, source)
+        if platform in (None, policy.sources[source].type_name()) and source_name in (None, source)
     ]
     if len(fitting) > 1:
-        raise unfit(f"{workload} runs on {' and '.join(fitting)}: choose one with --source")
+        raise no_snippet(f"{workload} runs on {' and '.join(fitting)}: choose one with --source")
     if not fitting:
         asked = " ".join(filter(None, [platform, "source", source_name and quoted(source_name)]))
-        offered = ", ".join(f"{source} ({source_type(policy.sources[source])})" for source in rules)
-        raise unfit(f"{workload} matches no {asked}: it runs on {offered}")
+        offered = ", ".join(f"{source} ({policy.sources[source].type_name()})" for source in rules)
+        raise no_snippet(f"{workload} matches no {asked}: it runs on {offered}")
     source = fitting[0]
     return SnippetContext(
         workload, name, entry.identities[name], source, policy.sources[source], rules[source]
@@ -122,48 +106,26 @@ def _find_identity(policy: Policy, wanted: str) -> tuple[str, str]:
     }
     found = [full for full, (_, name) in declared.items() if wanted in (full, name)]
     if len(found) > 1:
-        raise unfit(f"several workloads have {quoted(wanted)}: name it in full, as in {found[0]}")
+        raise no_snippet(f"several workloads have {quoted(wanted)}: name it in full, as in {found[0]}")
     if not found:
         names = {*declared, *(name for _, name in declared.values())}
-        raise unfit(
+        raise no_snippet(
             f"the policy has no identity {quoted(wanted)}: {suggestion(wanted, names, otherwise='add it')}"
         )
     return declared[found[0]]
 
 
-def unfit(message: str) -> Refusal:
-    """No snippet can be written for what was asked."""
+def no_snippet(message: str) -> Refusal:
+    """The error for a request that no snippet can be written for."""
     return Refusal(Code.INVALID_REQUEST, message)
 
 
-def plain_url(url: str) -> str:
-    """With nothing left that a platform would take for a variable or a template."""
-    return quote(url.rstrip("/"), safe="%/:@[]")
-
-
-def sdk_variables(context: SnippetContext, url: str) -> dict[str, str]:
-    """All but those that name a file."""
-    variables = {}
-    if isinstance(identity := context.identity, AwsIdentity):
-        variables["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = f"{url}/v1/aws/credentials/{context.name}"
-        if identity.region:
-            variables |= {"AWS_REGION": identity.region, "AWS_DEFAULT_REGION": identity.region}
-        if identity.sts_endpoint:  # such stores serve S3 at the same address
-            variables["AWS_ENDPOINT_URL_S3"] = plain_url(identity.sts_endpoint)
-    if isinstance(identity, GcpIdentity):
-        variables["GOOGLE_CLOUD_PROJECT"] = identity.provider.split("/")[1]
-    return variables
-
-
-def google_credentials(
-    context: SnippetContext, url: str, token_path: str, escape: Callable[[str], str] = str
-) -> str:
-    """An `external_account` file. `token_path` is in the platform's syntax; `escape` is for the rest."""
+def sdk_file_text(file: SdkFile, token_path: str, escape: Callable[[str], str] = str) -> str:
+    """The file as JSON. `token_path` is in the platform's own syntax, so `escape` is only for the rest."""
     marker = "<token>"
-    account = external_account(context.name, f"{url}/v1/token", marker)
-    return token_path.join(map(escape, json.dumps(account, indent=2).split(marker)))
+    return token_path.join(map(escape, json.dumps(file.content(marker), indent=2).split(marker)))
 
 
 def exec_words(context: SnippetContext, url: str) -> list[str]:
-    """To be followed by where the platform's token is, `--` and the user's command."""
+    """The start of a `carnet exec` command. Add the token's option, `--` and the user's command."""
     return ["carnet", "exec", "--url", url, "--identity", context.name]

@@ -3,53 +3,44 @@
 import json
 import shlex
 
+from carnet.identities.facts import DirectSdk
 from carnet_authoring.snippets.context import (
-    AWS_TOKEN_FILE,
-    GOOGLE_CREDENTIALS,
     SnippetContext,
     Task,
     exec_words,
-    google_credentials,
-    sdk_variables,
+    sdk_file_text,
 )
 from carnet_authoring.trust.hcl import comment
 from carnet_authoring.yamltext import as_yaml
 
 DEFAULT_TOKEN_FILE = "/run/secrets/carnet-token"
-_PLACED = "/run/carnet/${allocation}"
+_ALLOCATION_FOLDER = "/run/carnet/${allocation}"
 
 
 def host_script(context: SnippetContext, task: Task) -> str:
     keep = f"Keep a token for the audience {context.audience} in the file below, with no final newline."
     lines = ["set -eu", f"token_file={shlex.quote(task.token_file)}"]
-    if context.sdk_asks_itself:
-        lines += sdk_commands(context, task, task.token_file)
+    if sdk := context.direct_sdk(task):
+        lines += sdk_commands(sdk, task, task.token_file)
     else:
         lines.append(exec_command(context, task, '--token-file "$token_file"'))
-    return (
-        "#!/bin/sh\n"
-        + comment([*context.notes(by_agent=not context.sdk_asks_itself), keep])
-        + "\n".join(lines)
-        + "\n"
-    )
+    return "#!/bin/sh\n" + comment([*context.notes(sdk), keep]) + "\n".join(lines) + "\n"
 
 
-def sdk_commands(context: SnippetContext, task: Task, known_path: str | None = None) -> list[str]:
-    """They run the task, once `$token_file` names the platform's token."""
-    lines = [
-        f"export {name}={shlex.quote(value)}" for name, value in sdk_variables(context, task.url).items()
-    ]
-    if context.identity.type == "aws":
-        return [*lines, f'export {AWS_TOKEN_FILE}="$token_file"', shlex.join(task.command)]
+def sdk_commands(sdk: DirectSdk, task: Task, known_path: str | None = None) -> list[str]:
+    """Shell lines that run the task. They expect the path of the platform's token in `$token_file`."""
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in sdk.variables.items()]
+    if sdk.file is None:
+        return [*lines, f'export {sdk.path_variable}="$token_file"', shlex.join(task.command)]
     if known_path:  # a user's path may need JSON's escapes
-        text = shlex.quote(google_credentials(context, task.url, json.dumps(known_path)[1:-1]))
+        text = shlex.quote(sdk_file_text(sdk.file, json.dumps(known_path)[1:-1]))
     else:
-        text = google_credentials(context, task.url, '"$token_file"', shlex.quote)
+        text = sdk_file_text(sdk.file, '"$token_file"', shlex.quote)
     return [
         *lines,
-        f"{GOOGLE_CREDENTIALS}=$(mktemp)",
-        f"export {GOOGLE_CREDENTIALS}",
-        f"printf '%s\\n' {text} > \"${GOOGLE_CREDENTIALS}\"",
+        f"{sdk.path_variable}=$(mktemp)",
+        f"export {sdk.path_variable}",
+        f"printf '%s\\n' {text} > \"${sdk.path_variable}\"",
         shlex.join(task.command),
     ]
 
@@ -60,13 +51,8 @@ def exec_command(context: SnippetContext, task: Task, token_option: str) -> str:
 
 
 def agent_config(context: SnippetContext, task: Task) -> str:
-    key, path, variable = {
-        "jwt": ("file", f"{_PLACED}/{context.short_name}.jwt", None),
-        "aws": ("aws_profile", f"{_PLACED}/aws", "AWS_CONFIG_FILE"),
-        "gcp": ("google_credentials", f"{_PLACED}/google.json", GOOGLE_CREDENTIALS),
-        "azure": ("file", f"{_PLACED}/azure.jwt", "AZURE_FEDERATED_TOKEN_FILE"),
-        "x509": ("directory", f"{_PLACED}/{context.short_name}", None),
-    }[context.identity.type]
+    _, key, file, variable = context.agent_output
+    path = f"{_ALLOCATION_FOLDER}/{file}"
     is_profile = key == "aws_profile"
     config = {
         "url": task.url,

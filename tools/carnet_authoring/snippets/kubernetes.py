@@ -1,13 +1,10 @@
 """A Kubernetes pod that needs no webhook."""
 
 from carnet_authoring.snippets.context import (
-    AWS_TOKEN_FILE,
-    GOOGLE_CREDENTIALS,
     SnippetContext,
     Task,
     exec_words,
-    google_credentials,
-    sdk_variables,
+    sdk_file_text,
 )
 from carnet_authoring.trust.hcl import comment
 from carnet_authoring.yamltext import as_yaml
@@ -16,7 +13,6 @@ from carnet_authoring.yamltext import as_yaml
 _VOLUME = "for-carnet"
 _MOUNT = f"/var/run/secrets/{_VOLUME}"
 _STATE = f"/var/run/{_VOLUME}"
-_ANNOTATION = "google-credentials"
 
 
 def kubernetes_pod(context: SnippetContext, task: Task) -> str:
@@ -29,15 +25,17 @@ def kubernetes_pod(context: SnippetContext, task: Task) -> str:
     projected: list[object] = [{"serviceAccountToken": token}]
     volumes: list[object] = [{"name": _VOLUME, "projected": {"sources": projected}}]
     mounts = [{"name": _VOLUME, "mountPath": _MOUNT, "readOnly": True}]
-    variables, command = sdk_variables(context, task.url), task.command
+    sdk, command = context.direct_sdk(task), task.command
+    variables = dict(sdk.variables) if sdk else {}
 
-    if context.identity.type == "aws":
-        variables[AWS_TOKEN_FILE] = f"{_MOUNT}/token"
-    elif context.identity.type == "gcp":
-        variables[GOOGLE_CREDENTIALS] = f"{_MOUNT}/google.json"
-        metadata["annotations"] = {_ANNOTATION: google_credentials(context, task.url, f"{_MOUNT}/token")}
-        item = {"path": "google.json", "fieldRef": {"fieldPath": f"metadata.annotations['{_ANNOTATION}']"}}
+    if sdk and sdk.file:  # the kubelet writes the file from an annotation
+        file, annotation = f"{sdk.file.name}.json", f"{sdk.file.name}-credentials"
+        variables[sdk.path_variable] = f"{_MOUNT}/{file}"
+        metadata["annotations"] = {annotation: sdk_file_text(sdk.file, f"{_MOUNT}/token")}
+        item = {"path": file, "fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"}}
         projected.append({"downwardAPI": {"items": [item]}})
+    elif sdk:
+        variables[sdk.path_variable] = f"{_MOUNT}/token"
     else:
         volumes.append({"name": f"{_VOLUME}-state", "emptyDir": {"medium": "Memory"}})
         mounts.append({"name": f"{_VOLUME}-state", "mountPath": _STATE})
@@ -58,4 +56,4 @@ def kubernetes_pod(context: SnippetContext, task: Task) -> str:
         "volumes": volumes,
     }
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-    return comment(context.notes(by_agent=not context.sdk_asks_itself)) + as_yaml(pod)
+    return comment(context.notes(sdk)) + as_yaml(pod)

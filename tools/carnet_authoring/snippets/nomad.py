@@ -3,13 +3,10 @@
 import re
 
 from carnet_authoring.snippets.context import (
-    AWS_TOKEN_FILE,
-    GOOGLE_CREDENTIALS,
     SnippetContext,
     Task,
     exec_words,
-    google_credentials,
-    sdk_variables,
+    sdk_file_text,
 )
 from carnet_authoring.trust.hcl import Block, Expression, document
 
@@ -18,15 +15,16 @@ _TOKEN_FILE_IN_TEMPLATE = '{{ env "NOMAD_SECRETS_DIR" }}/nomad_carnet.jwt'
 
 
 def nomad_job(context: SnippetContext, task: Task) -> str:
-    variables: dict[str, object] = {**sdk_variables(context, task.url)}
+    sdk = context.direct_sdk(task)
+    variables: dict[str, object] = dict(sdk.variables) if sdk else {}
     command: list[object] = [*map(_as_text, task.command)]
     template = None
-    if context.identity.type == "aws":
-        variables[AWS_TOKEN_FILE] = _TOKEN_FILE
-    elif context.identity.type == "gcp":
-        variables[GOOGLE_CREDENTIALS] = Expression('"${NOMAD_TASK_DIR}/google.json"')
-        credentials = google_credentials(context, task.url, _TOKEN_FILE_IN_TEMPLATE)
-        template = Block("template", destination="local/google.json", data=_heredoc(credentials))
+    if sdk and sdk.file:
+        file, text = f"{sdk.file.name}.json", sdk_file_text(sdk.file, _TOKEN_FILE_IN_TEMPLATE)
+        variables[sdk.path_variable] = Expression(f'"${{NOMAD_TASK_DIR}}/{file}"')
+        template = Block("template", destination=f"local/{file}", data=_heredoc(text))
+    elif sdk:
+        variables[sdk.path_variable] = _TOKEN_FILE
     else:
         state = Expression('"${NOMAD_SECRETS_DIR}/carnet"')
         places = ["--token-file", _TOKEN_FILE, "--state-dir", state]
@@ -51,7 +49,7 @@ def nomad_job(context: SnippetContext, task: Task) -> str:
         type="batch",
         group=Block("group", "app", task=body),
     )
-    return document(context.notes(by_agent=not context.sdk_asks_itself), [job])
+    return document(context.notes(sdk), [job])
 
 
 def _as_text(text: str) -> str:

@@ -4,7 +4,7 @@ import re
 import shlex
 
 from carnet.common.errors import quoted
-from carnet_authoring.snippets.context import SnippetContext, Task, unfit
+from carnet_authoring.snippets.context import SnippetContext, Task, no_snippet
 from carnet_authoring.snippets.host import exec_command, sdk_commands
 from carnet_authoring.trust.hcl import comment
 from carnet_authoring.yamltext import as_yaml
@@ -28,20 +28,21 @@ def github_workflow(context: SnippetContext, task: Task) -> str:
         ],
     }
     workflow = {"on": "workflow_dispatch", "jobs": {"app": job}}
-    return comment([*context.notes(by_agent=True), _PACKAGE_NOTE]) + as_yaml(workflow)
+    return comment([*context.notes(sdk=None), _PACKAGE_NOTE]) + as_yaml(workflow)
 
 
 def gitlab_job(context: SnippetContext, task: Task) -> str:
     """GitLab's token lasts as long as the job, so a file written once will do."""
     for text in (context.audience, task.image or ""):
         if _GITLAB_VARIABLE.search(text):
-            raise unfit(f"GitLab would read a variable in {quoted(text)}: choose a name with no $ or %")
-    notes = context.notes(by_agent=not context.sdk_asks_itself)
-    if context.sdk_asks_itself:
+            raise no_snippet(f"GitLab would read a variable in {quoted(text)}: choose a name with no $ or %")
+    sdk = context.direct_sdk(task)
+    notes = context.notes(sdk)
+    if sdk:
         script = [
             "token_file=$(mktemp)",
             'printf %s "$CARNET_ID_TOKEN" > "$token_file"',
-            *sdk_commands(context, task),
+            *sdk_commands(sdk, task),
         ]
     else:
         notes.append(_PACKAGE_NOTE)

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from carnet.common.limits import HOUR
 from carnet.common.urls import is_loopback
-from carnet.policy.model import AwsIdentity
+from carnet.identities.aws import AwsIdentity
 from carnet_authoring.trust.targets import Target, limit_warning
 
 AUDIENCE = "sts.amazonaws.com"
@@ -79,7 +79,7 @@ def aws_trust(targets: Iterable[Target[AwsIdentity]], issuer: str) -> AwsTrust:
         provider = Provider(provider_arn(partition, number, issuer), issuer, [AUDIENCE])
         account = accounts.setdefault((partition, number), Account(number, partition, provider, []))
         path, _, name = arn.partition(":role")[2].rpartition("/")
-        longest = max(HOUR, *(target.identity.seconds for target in users))
+        longest = max(HOUR, *(target.identity.ttl_seconds for target in users))
         document = {"Version": "2012-10-17", "Statement": _statements(users, provider)}
         account.roles.append(Role(arn, name, f"{path}/", longest, document))
     return AwsTrust(issuer, list(accounts.values()))

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from carnet.common.names import subject_limit
-from carnet.policy.model import AzureIdentity
+from carnet.identities.azure import AzureIdentity
 from carnet_authoring.trust.targets import Target, limit_warning, words
 
 MAX_CREDENTIALS = 20
-_, MAX_SUBJECT = subject_limit(AzureIdentity.type)
+MAX_SUBJECT = AzureIdentity.facts.subject_limit.length
 
 
 class FederatedCredential(Struct):

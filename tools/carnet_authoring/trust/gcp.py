@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from carnet.common.limits import HOUR
-from carnet.policy.model import GcpIdentity
+from carnet.identities.gcp import GcpIdentity
 from carnet_authoring.trust.targets import Target, limit_warning
 
 IMPERSONATOR = "roles/iam.workloadIdentityUser"
@@ -87,7 +87,7 @@ def gcp_trust(targets: Iterable[Target[GcpIdentity]], issuer: str) -> GcpTrust:
             email,
             IMPERSONATOR,
             sorted({principal(target.identity.provider, target.subject) for target in users}),
-            any(target.identity.seconds > HOUR for target in users),
+            any(target.identity.ttl_seconds > HOUR for target in users),
         )
         for email, users in sorted(by_account.items())
     ]

@@ -10,8 +10,11 @@ from typing import Generic, TypeVar
 from msgspec.structs import replace
 
 from carnet.common import names
-from carnet.common.templates import PLACEHOLDER, placeholders, render, render_identity, render_subject
-from carnet.policy.model import AwsIdentity, AzureIdentity, GcpIdentity, Policy
+from carnet.common.templates import PLACEHOLDER, placeholders, render
+from carnet.identities.aws import AwsIdentity
+from carnet.identities.azure import AzureIdentity
+from carnet.identities.gcp import GcpIdentity
+from carnet.policy.model import Policy
 
 Cloud = TypeVar("Cloud", AwsIdentity, GcpIdentity, AzureIdentity)
 
@@ -69,11 +72,11 @@ class Declared(Generic[Cloud]):
             else "*"
             for segment in self.workload.split("/")
         )
-        subject = render_subject(self.trust_domain, workload, self.name, self.identity)
+        subject = self.identity.subject(self.trust_domain, workload, self.name)
         if isinstance(self.identity, AwsIdentity):
             bare = replace(self.identity, session_tags={}, source_identity=None)
-            return Target(subject, self.identity, _resource(render_identity(bare, values)))
-        return Target(subject, self.identity, _resource(render_identity(self.identity, values)))
+            return Target(subject, self.identity, _resource(bare.render(values)))
+        return Target(subject, self.identity, _resource(self.identity.render(values)))
 
     def values_in(self, subject: str, resource: str) -> dict[str, str] | None:
         """The values that give this subject and, where it fits too, this resource."""

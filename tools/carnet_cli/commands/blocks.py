@@ -12,7 +12,6 @@ from carnet.authn.jws import UnverifiedToken
 from carnet.authn.tokens import select_source
 from carnet.common.errors import Refusal
 from carnet.revocation.blocks import Block
-from carnet.sources.base import allocation_of, attributes_of
 from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_cli.impact import print_impact
 from carnet_cli.operator import Operator
@@ -142,7 +141,7 @@ def _allocation_of(operator: Operator, token: UnverifiedToken) -> Block | None:
     """Only narrows the advice, so the token need not be verified, nor even be a source's."""
     with suppress(Refusal):
         name, source = select_source(operator.policy_index().policy, token, None)
-        return Block("allocation", name, allocation_of(source, attributes_of(source, token.claims)))
+        return Block("allocation", name, source.allocation_of(source.attributes_of(token.claims)))
     return None
 
 

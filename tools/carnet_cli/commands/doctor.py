@@ -13,8 +13,9 @@ from carnet.api import routes
 from carnet.api.route import NoBody, Route
 from carnet.authn.jws import UnverifiedToken
 from carnet.common.errors import Code
+from carnet.identities.aws import AwsIdentity
 from carnet.policy.compiled import unpack
-from carnet.policy.model import AwsIdentity, Policy
+from carnet.policy.model import Policy
 from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_authoring.policy_file import load_policy
 from carnet_cli.commands.trust import Values, chosen

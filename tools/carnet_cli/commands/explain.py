@@ -13,10 +13,11 @@ from carnet.authn.key_fetch import fetch_keys
 from carnet.authn.key_sets import KeySet
 from carnet.common.errors import Unavailable
 from carnet.common.redaction import holds_token
+from carnet.identities.facts import OutputFormat
 from carnet.policy.checks.policy_tests import show_value
-from carnet.policy.decide import OutputFormat
 from carnet.policy.index import PolicyIndex
-from carnet.policy.model import InlineKeys, PushedKeys, TokenSource
+from carnet.sources.base import TokenSource
+from carnet.sources.key_settings import InlineKeys, PushedKeys
 from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_authoring.explain.explanation import NO_RULE, Explanation
 from carnet_authoring.explain.from_record import explain_record

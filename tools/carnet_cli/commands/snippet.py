@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from carnet.common.errors import Refusal
-from carnet.policy.model import Policy, SchedulerSource
+from carnet.common.urls import plain_url
+from carnet.policy.model import Policy
 from carnet_agent.commands.failures import Misuse
 from carnet_authoring.policy_file import load_policy
-from carnet_authoring.snippets.context import Task, find_context, plain_url
+from carnet_authoring.snippets.context import Task, find_context
 from carnet_authoring.snippets.host import DEFAULT_TOKEN_FILE, agent_config, host_script
 from carnet_authoring.snippets.kubernetes import kubernetes_pod
 from carnet_authoring.snippets.nomad import nomad_job
@@ -67,7 +68,7 @@ def snippet(
     try:
         context = find_context(loaded, identity, None if platform is Platform.HOST else platform, source)
         write = WRITERS[platform]
-        if isinstance(context.source, SchedulerSource):
+        if context.source.places_on_agents:
             write, attestor = agent_config, _attestor(loaded, attestor)
             if command:
                 raise Misuse(

@@ -13,7 +13,10 @@ import msgspec
 import typer
 
 from carnet.common.errors import Refusal
-from carnet.policy.model import AwsIdentity, AzureIdentity, GcpIdentity, Policy
+from carnet.identities.aws import AwsIdentity
+from carnet.identities.azure import AzureIdentity
+from carnet.identities.gcp import GcpIdentity
+from carnet.policy.model import Policy
 from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_authoring.policy_file import load_policy
 from carnet_authoring.trust.aws import aws_trust, home_of

@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from carnet.api import routes
 from carnet.api.schemas.public import BatchItem, BatchReply, BatchRequest
 from carnet.common.errors import Code, Failure
-from carnet.policy.model import AwsIdentity, AzureIdentity, GcpIdentity, Identity, Policy
+from carnet.identities.aws import AwsIdentity
+from carnet.identities.azure import AzureIdentity
+from carnet.identities.gcp import GcpIdentity
+from carnet.identities.registry import Identity
+from carnet.policy.model import Policy
 from carnet_agent.client import Broker, bearer
 from carnet_authoring.trust.advice import advice_for
 from carnet_cli.doctor.findings import Check, Finding

@@ -11,7 +11,7 @@ import boto3
 from carnet.common.durations import format_duration
 from carnet.common.limits import HOUR
 from carnet.common.templates import placeholders
-from carnet.policy.model import AwsIdentity
+from carnet.identities.aws import AwsIdentity
 from carnet.runtime.aws import error_code
 from carnet_agent.commands.failures import Misuse
 from carnet_authoring.trust import iam
@@ -126,7 +126,7 @@ def _role(check: Check, users: Users, issuer: str, client: Any) -> Iterator[Find
     document, longest = role["AssumeRolePolicyDocument"], role.get("MaxSessionDuration", HOUR)
     problems = [finding for user in users for finding in _trust_in(check, document, user, issuer)]
     for user in users:
-        if user.identity.seconds > longest:
+        if user.identity.ttl_seconds > longest:
             wanted = f"{user.full_name} has a ttl of {user.identity.ttl}"
             message = f"its maximum session length is {format_duration(longest)}, and {wanted}"
             problems.append(check.failed(message, f"shorten the ttl, or {APPLY}"))

@@ -6,7 +6,8 @@ from carnet.authn.key_sets import KeySet
 from carnet.common.durations import format_duration
 from carnet.common.errors import Unavailable
 from carnet.common.limits import MINUTE, SOURCE_KEYS_FRESH
-from carnet.policy.model import InlineKeys, PushedKeys, Source, TokenSource
+from carnet.sources.base import Source, TokenSource
+from carnet.sources.key_settings import InlineKeys, PushedKeys
 from carnet_cli.doctor.findings import Check, Finding
 
 FETCH_TIMEOUT = 8

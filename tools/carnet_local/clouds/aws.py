@@ -19,7 +19,7 @@ from msgspec import Meta, Struct, field
 from werkzeug import Request, Response
 
 from carnet.common.limits import HOUR, MINUTE
-from carnet.policy.model import AwsIdentity
+from carnet.identities.aws import AwsIdentity
 from carnet_authoring.trust import iam
 from carnet_authoring.trust.aws import (
     AUTHORIZED_BY_IDP,

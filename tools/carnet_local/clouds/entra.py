@@ -10,7 +10,7 @@ from werkzeug import Request, Response
 from werkzeug.exceptions import NotFound
 
 from carnet.common.limits import HOUR, MINUTE
-from carnet.policy.model import AzureIdentity
+from carnet.identities.azure import AzureIdentity
 from carnet_authoring.trust.azure import MAX_CREDENTIALS, Application, azure_trust
 from carnet_authoring.trust.targets import Target
 from carnet_local.clouds.stand_in import CloudError, Fault, StandIn, json_reply

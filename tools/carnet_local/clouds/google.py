@@ -11,7 +11,7 @@ from werkzeug import Request, Response
 from werkzeug.routing import Map, Rule
 
 from carnet.common.limits import DAY, HOUR
-from carnet.policy.model import GcpIdentity
+from carnet.identities.gcp import GcpIdentity
 from carnet_authoring.trust.gcp import (
     IMPERSONATOR,
     SUBJECT_IN,

@@ -17,7 +17,8 @@ from werkzeug import Request, Response
 from werkzeug.exceptions import HTTPException
 
 from carnet.common.errors import Refusal
-from carnet.policy.model import GcpIdentity, Policy
+from carnet.identities.gcp import GcpIdentity
+from carnet.policy.model import Policy
 from carnet_authoring.trust.targets import Cloud, Declared, Selection, Target, select
 from carnet_local.clouds.verifier import CloudVerifier
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from carnet.admission.annotations import PodAnnotations
-from carnet.identities.gcp import external_account
+from carnet.api import routes
+from carnet.identities.gcp import broker_account
 
 TOKEN_FOLDER = "/var/run/secrets/carnet"  # the kubelet writes here
 TOKEN_FILE = f"{TOKEN_FOLDER}/token"
@@ -52,7 +53,7 @@ def google_path(identity: str) -> str:
 
 def google_file(broker: str, identity: str) -> str:
     """The broker stands in for Google's token service, so this needs no sidecar."""
-    return json.dumps(external_account(identity, f"{broker}/v1/token", TOKEN_FILE))
+    return json.dumps(broker_account(broker, identity, TOKEN_FILE))
 
 
 def settings_for(container: str, requested: PodAnnotations, broker: str) -> Iterator[Setting]:
@@ -79,7 +80,7 @@ def settings_for(container: str, requested: PodAnnotations, broker: str) -> Iter
 
 def _aws_route(identity: str, broker: str) -> Setting:
     variables = {
-        "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{broker}/v1/aws/credentials/{identity}",
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI": routes.GET_AWS_CREDENTIALS.url(broker, identity=identity),
         "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": TOKEN_FILE,
     }
     return Setting(TOKEN_FOLDER, variables, beaten_by=_AWS_BEFORE_ROUTE)

@@ -16,8 +16,8 @@ from carnet.authn.proofs import Proof
 from carnet.common.errors import Code, Refusal
 from carnet.common.limits import MAX_REPORT
 from carnet.common.templates import render_workload
-from carnet.policy.model import PushedKeys, TokenSource
-from carnet.sources.base import names_one_run, origin_of
+from carnet.sources.base import TokenSource
+from carnet.sources.key_settings import PushedKeys
 from carnet.storage import layout
 from carnet.storage.head import HeadState
 from carnet.storage.records import Agent, Heartbeat, Push, PushedHead, Record, SourceKeys
@@ -68,7 +68,7 @@ class ReporterCall:
             "running_in", self._source, self._now, key_at(cursor, self._source)
         )
         source = view.index.policy.sources[self._source]
-        stoppable = [record for record in records if names_one_run(source, record.id)]
+        stoppable = [record for record in records if source.names_one_run(record.id)]
         return AllocationPage(views_of(self._table, stoppable, self._now), cursor_at(last))
 
     def report(self, report: Report) -> ReportReply:
@@ -112,7 +112,7 @@ class ReporterCall:
             keys = _pushable(document)
             self._line.target = {"kids": keys.kids}
             record = SourceKeys(
-                source=self._source, origin=origin_of(source), jwks=keys.json, as_of=self._proof.made_at
+                source=self._source, origin=source.key_origin, jwks=keys.json, as_of=self._proof.made_at
             )
             stored, head = snapshot[key], snapshot[layout.PUSHED_HEAD]
             in_force = (

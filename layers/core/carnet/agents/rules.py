@@ -11,9 +11,9 @@ from carnet.common.errors import Code, Refusal, quoted
 from carnet.common.limits import REATTEST_AFTER
 from carnet.policy.index import PolicyIndex
 from carnet.policy.matching import where_mismatches
-from carnet.policy.model import JoinTokenAttestor, JwtAttestor, Policy, SchedulerSource, TokenSource
+from carnet.policy.model import JoinTokenAttestor, JwtAttestor, Policy
 from carnet.revocation.blocks import Block, blocks_on_caller, refuse_if_blocked
-from carnet.sources.base import origin_of
+from carnet.sources.base import TokenSource
 from carnet.storage.records import Agent, Allocation, Evidence
 
 
@@ -28,7 +28,7 @@ def admit_token(policy: Policy, attestor: JwtAttestor, source: TokenSource, host
             Code.EVIDENCE_REFUSED, "the token does not match the attestor's rule", mismatches=mismatches
         )
     return Evidence(
-        host.source, origin_of(source), attestor.audience, host.allocation, host.attributes, host.via
+        host.source, source.key_origin, attestor.audience, host.allocation, host.attributes, host.via
     )
 
 
@@ -76,7 +76,7 @@ def id_warning(policy: Policy, agent: Agent) -> str | None:
 
 
 def is_reporter(policy: Policy, agent: Agent) -> bool:
-    return any(source.reported_by == agent.attestor for source in policy.sources.values())
+    return agent.attestor in policy.reporting_attestors
 
 
 def check_reporter(policy: Policy, agent: Agent, source: str) -> None:
@@ -86,12 +86,12 @@ def check_reporter(policy: Policy, agent: Agent, source: str) -> None:
 
 def caller_for(policy: Policy, agent: Agent, allocation: Allocation | None) -> Caller:
     """An allocation that is another agent's looks the same as one that does not exist."""
-    source = allocation and policy.sources.get(allocation.source)
+    source = policy.sources.get(allocation.source) if allocation else None
     placed_here = allocation is not None and allocation.agent == agent.handle
     if (
         not allocation
         or not placed_here
-        or not isinstance(source, SchedulerSource)
+        or not (source and source.places_on_agents)
         or is_reporter(policy, agent)
     ):
         raise Refusal(Code.ALLOCATION_NOT_FOUND, "no such allocation is placed on this agent")
@@ -107,7 +107,7 @@ def _check_evidence(policy: Policy, agent: Agent, now: float) -> None:
     source = policy.sources[attestor.source]
     expected = (
         attestor.source,
-        origin_of(source) if isinstance(source, TokenSource) else None,
+        source.key_origin if isinstance(source, TokenSource) else None,
         attestor.audience,
     )
     if (evidence.source, evidence.origin, evidence.audience) != expected:

@@ -7,8 +7,8 @@ from carnet.api.schemas.admin import RegisterRequest, SourceList, SourceView
 from carnet.api.schemas.public import AllocationPage, AllocationView
 from carnet.authn.key_sets import KeySet
 from carnet.common.errors import Code, Refusal, quoted
-from carnet.policy.model import InlineKeys, PushedKeys, TokenSource
-from carnet.sources.base import origin_of, source_type
+from carnet.sources.base import TokenSource
+from carnet.sources.key_settings import InlineKeys, PushedKeys
 from carnet.storage import layout
 from carnet.storage.head import HeadState
 from carnet.storage.records import Allocation
@@ -82,7 +82,7 @@ def _source_view(view: HeadState, snapshot: Snapshot, name: str) -> SourceView:
     )
     return SourceView(
         name=name,
-        type=source_type(source),
+        type=source.type_name(),
         keys=str(source.keys.__struct_config__.tag) if isinstance(source, TokenSource) else None,
         kids=kids,
         keys_as_of=as_of,
@@ -101,6 +101,6 @@ def _keys_in_force(
         stored = snapshot[layout.pushed_keys(name)] if name in view.pushed else None
     else:
         stored = snapshot[layout.fetched_keys(name)]
-    if stored is None or stored.origin != origin_of(source):
+    if stored is None or stored.origin != source.key_origin:
         return [], None
     return KeySet.parse(stored.jwks).kids, int(stored.as_of)

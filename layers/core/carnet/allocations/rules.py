@@ -3,12 +3,13 @@
 import msgspec
 from msgspec.structs import replace
 
+from carnet.common.conditions import Attributes
 from carnet.common.errors import Code, Refusal, quoted
 from carnet.common.limits import KIB, MAX_REPORTED_ATTRIBUTES, REPORTED_STOP_KEPT, SEEN_ALLOCATION_KEPT
 from carnet.common.redaction import holds_token
 from carnet.policy.decide import Grant
-from carnet.policy.model import Attributes, Policy, SchedulerSource, Source
-from carnet.sources.base import has_attribute, legal_allocation_id, names_one_run
+from carnet.policy.model import Policy
+from carnet.sources.base import Source, legal_allocation_id
 from carnet.storage.records import Agent, Allocation
 
 
@@ -42,12 +43,12 @@ def running(
 ) -> Allocation:
     """What a report or a registration says, checked against the policy."""
     source = named_source(policy, source_name)
-    scheduled = isinstance(source, SchedulerSource)
+    scheduled = source.places_on_agents
     if agent and not scheduled:
         raise Refusal(
             Code.INVALID_REQUEST, f"{source_name} is no scheduler, so its allocations are not placed"
         )
-    if unknown := [name for name in attributes if not has_attribute(source, name)]:
+    if unknown := [name for name in attributes if not source.has_attribute(name)]:
         raise Refusal(
             Code.INVALID_ATTRIBUTE, f"the source {source_name} has no attribute {quoted(unknown[0])}"
         )
@@ -68,7 +69,7 @@ def running(
 
 
 def stopped(policy: Policy, source_name: str, id_: str, by: str, now: float, *, for_good: bool) -> Allocation:
-    if not names_one_run(named_source(policy, source_name), legal_allocation_id(id_)):
+    if not named_source(policy, source_name).names_one_run(legal_allocation_id(id_)):
         message = (
             f"{quoted(id_)} names no single run, and a stop is final: "
             f"use `carnet block --source {source_name} --allocation ID`, which can be lifted"

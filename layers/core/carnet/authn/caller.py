@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from carnet.common.conditions import Attributes
 from carnet.common.schema import Lenient
-from carnet.policy.model import Attributes
 
 
 class Via(Lenient):

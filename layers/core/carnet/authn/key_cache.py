@@ -10,9 +10,8 @@ from carnet.authn.key_sets import KeySet
 from carnet.authn.tokens import ClaimedSource, verify
 from carnet.common.errors import Code, Refusal, Unavailable
 from carnet.common.limits import SOURCE_KEYS_FRESH, SOURCE_KEYS_REFETCH, SOURCE_KEYS_USABLE
-from carnet.policy.model import InlineKeys, PushedKeys
 from carnet.runtime.telemetry import log
-from carnet.sources.base import origin_of
+from carnet.sources.key_settings import InlineKeys, PushedKeys
 from carnet.storage import layout
 from carnet.storage.head import HeadState
 from carnet.storage.records import SourceKeys
@@ -46,7 +45,7 @@ class Verifier:
             else:
                 record = self._table.get(layout.pushed_keys(name), now) if name in view.pushed else None
                 keys = (
-                    KeySet.parse(record.jwks) if record and record.origin == origin_of(source) else KeySet()
+                    KeySet.parse(record.jwks) if record and record.origin == source.key_origin else KeySet()
                 )
             self._given[name] = version, keys
         return self._given[name][1]
@@ -93,7 +92,7 @@ class FetchedKeys:
     def load(self, now: float) -> None:
         """Take the table's copy, if it is the newer."""
         stored = self.table.get(layout.fetched_keys(self.claimed.name), now)
-        if stored and stored.origin == origin_of(self.claimed.source) and stored.as_of > self.as_of:
+        if stored and stored.origin == self.claimed.source.key_origin and stored.as_of > self.as_of:
             self.keys, self.as_of = KeySet.parse(stored.jwks), stored.as_of
 
     def _refresh_if_due(self, now: float) -> bool:
@@ -119,7 +118,7 @@ class FetchedKeys:
 
     def _save(self, now: float) -> None:
         name, source = self.claimed
-        record = SourceKeys(source=name, origin=origin_of(source), jwks=self.keys.json, as_of=now)
+        record = SourceKeys(source=name, origin=source.key_origin, jwks=self.keys.json, as_of=now)
         key = layout.fetched_keys(name)
         try:
             stored = self.table.get(key, now)

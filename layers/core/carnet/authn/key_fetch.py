@@ -6,8 +6,9 @@ from carnet.authn.key_sets import KeySet
 from carnet.common.errors import Code, Refusal, Unavailable, quoted
 from carnet.common.schema import Lenient, decode_json
 from carnet.common.urls import DISCOVERY_PATH, discovery_issuer, is_loopback, is_secure
-from carnet.policy.model import TokenSource, UrlKeys
 from carnet.runtime import http
+from carnet.sources.base import TokenSource
+from carnet.sources.key_settings import UrlKeys
 
 
 class _Discovery(Lenient):

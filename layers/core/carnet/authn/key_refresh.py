@@ -6,8 +6,9 @@ from carnet.authn.key_cache import FetchedKeys
 from carnet.authn.tokens import ClaimedSource
 from carnet.common.errors import Refusal
 from carnet.common.limits import SOURCE_KEYS_USABLE
-from carnet.policy.model import DiscoveryKeys, TokenSource, UrlKeys
 from carnet.runtime import aws
+from carnet.sources.base import TokenSource
+from carnet.sources.key_settings import DiscoveryKeys, UrlKeys
 from carnet.storage import layout
 from carnet.storage.head import Head
 

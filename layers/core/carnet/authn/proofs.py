@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import msgspec
 from jwt.utils import base64url_encode
 
+from carnet.api.schemas.public import PROOF_TYPE
 from carnet.authn.jws import UnverifiedToken
 from carnet.authn.key_sets import VerificationKey, read_key
-from carnet.authn.tokens import PROOF_TYPE
 from carnet.common.errors import Code, Refusal
 from carnet.common.limits import CLOCK_SKEW, PROOF_LIFE
 from carnet.common.schema import Lenient

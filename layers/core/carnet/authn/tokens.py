@@ -4,28 +4,16 @@ from typing import NamedTuple
 
 import msgspec
 
+from carnet.api.schemas.public import PROOF_TYPE
 from carnet.authn.caller import Caller, Via
 from carnet.authn.jws import UnverifiedToken
 from carnet.authn.key_sets import KeySet
+from carnet.common.conditions import listed
 from carnet.common.errors import Code, Refusal, quoted
 from carnet.common.limits import CLOCK_SKEW, DAY, MAX_PLATFORM_TOKEN_LIFE
-from carnet.common.names import split_spiffe_id
-from carnet.common.schema import Lenient
-from carnet.policy.model import JwtAttestor, Policy, SpiffeSource, TokenSource, listed
-from carnet.sources.base import allocation_of, attributes_of, refuse_if_unbound
-
-PROOF_TYPE = "carnet-agent+jwt"
-
-
-class RegisteredClaims(Lenient):
-    """The claims of RFC 7519 that we judge."""
-
-    iss: str | None = None
-    sub: str | None = None
-    aud: str | list[str] = []
-    exp: float | None = None
-    nbf: float | None = None
-    iat: float | None = None
+from carnet.policy.model import JwtAttestor, Policy
+from carnet.sources.base import TokenSource
+from carnet.sources.claims import RegisteredClaims
 
 
 class ClaimedSource(NamedTuple):
@@ -55,10 +43,10 @@ def select_source(
 
     sources = [
         ClaimedSource(name, source)
-        for name, source in policy.sources.items()
-        if isinstance(source, TokenSource) and (attestor is None or name == attestor.source)
+        for name, source in policy.token_sources.items()
+        if attestor is None or name == attestor.source
     ]
-    of_issuer = [claimed for claimed in sources if _is_from(claimed.source, claims)]
+    of_issuer = [claimed for claimed in sources if claimed.source.is_issuer_of(claims)]
     if not of_issuer:
         problem = f"no source has the issuer {quoted(claims.iss)}" if claims.iss else "the token has no `iss`"
         known = [issuer for claimed in sources for issuer in claimed.source.issuers]
@@ -80,18 +68,10 @@ def verify(claimed: ClaimedSource, token: UnverifiedToken, keys: KeySet, now: fl
     key = token.signed_by(keys)
     claims = registered_claims(token)
     _check_times(claimed.source, claims, now)
-    attributes = attributes_of(claimed.source, token.claims)
-    refuse_if_unbound(claimed.source, attributes)
-    allocation = allocation_of(claimed.source, attributes)
+    attributes = claimed.source.attributes_of(token.claims)
+    claimed.source.check_caller(attributes)
+    allocation = claimed.source.allocation_of(attributes)
     return Caller(claimed.name, allocation, attributes, Via(kid=key.kid, token=token.hash))
-
-
-def _is_from(source: TokenSource, claims: RegisteredClaims) -> bool:
-    if not isinstance(source, SpiffeSource):
-        return claims.iss in source.issuers
-    subject = split_spiffe_id(claims.sub or "")
-    issuer_fits = claims.iss is None or not source.issuers or claims.iss in source.issuers
-    return issuer_fits and subject is not None and subject[0] == source.trust_domain
 
 
 def _check_times(source: TokenSource, claims: RegisteredClaims, now: float) -> None:
@@ -99,7 +79,7 @@ def _check_times(source: TokenSource, claims: RegisteredClaims, now: float) -> N
         raise Refusal(
             Code.TOKEN_LIFETIME, "`exp` is missing from the token: give it a lifetime (in Nomad, `ttl`)"
         )
-    if claims.iat is None and not isinstance(source, SpiffeSource):
+    if claims.iat is None and source.requires_iat:
         raise Refusal(Code.TOKEN_MALFORMED, "`iat` is missing from the token")
     if claims.exp + CLOCK_SKEW <= now:
         raise Refusal(Code.TOKEN_EXPIRED, f"the token expired {now - claims.exp:.6g} s ago")

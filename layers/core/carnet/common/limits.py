@@ -23,7 +23,8 @@ MAX_REPORTED_ATTRIBUTES = 4 * KIB  # keeps an allocation's item cheap to read
 CLOCK_SKEW = MINUTE
 MAX_PLATFORM_TOKEN_LIFE = 7 * DAY
 MAX_TTL = DAY
-AWS_JWT_LIFE = 15 * MINUTE
+# The most that any identity's `longest_life` can be: a JWT, then a credential that it was exchanged for.
+MAX_CREDENTIAL_LIFE = 2 * MAX_TTL + 5 * MINUTE
 PROOF_LIFE = MINUTE
 REATTEST_AFTER = DAY
 JOIN_TOKEN_LIFE = 10 * MINUTE

@@ -1,6 +1,6 @@
 """What is wrong with a file that someone wrote, and where in its data."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -22,6 +22,9 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         return f"{format_path(self.path)}: {self.message}" if self.path else self.message
+
+
+Problems = Iterator[Problem]
 
 
 def warning(path: DataPath, message: str) -> Problem:

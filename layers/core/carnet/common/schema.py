@@ -23,6 +23,11 @@ class Lenient(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Replies and stored items: a reader ignores the fields that a later release adds."""
 
 
+def described(text: str) -> msgspec.Meta:
+    """Documents a field of a policy. `carnet policy schema` gives the text to editors."""
+    return msgspec.Meta(description=text)
+
+
 def decode_json(data: bytes, schema: type[T], code: Code, what: str) -> T:
     """Decode `data`, or refuse it with `code` and a message about `what` it should have been."""
     if _too_deep(data):

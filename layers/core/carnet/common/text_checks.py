@@ -1,22 +1,13 @@
 """Checks on one piece of text, wherever in a policy it stands."""
 
-import re
-from collections.abc import Iterator
-
 from carnet.common import names
 from carnet.common.errors import quoted
 from carnet.common.names import Syntax
-from carnet.common.problems import NULLS, DataPath, Problem
+from carnet.common.problems import NULLS, DataPath, Problem, Problems
 from carnet.common.urls import is_secure
-
-Problems = Iterator[Problem]
 
 NOT_FILLED = "${...} is not filled in here: write the value out"
 _CURLY_QUOTES = ("\u2018", "\u201c", "\u201e")
-
-
-def syntax(pattern: str, hint: str) -> Syntax:
-    return Syntax(re.compile(pattern), hint)
 
 
 def check_syntax(path: DataPath, text: str, legal: Syntax, what: str) -> Problems:

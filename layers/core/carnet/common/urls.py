@@ -1,7 +1,8 @@
 """Which URLs Carnet will call."""
 
+import re
 from ipaddress import ip_address
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 DISCOVERY_PATH = "/.well-known/openid-configuration"
 
@@ -18,6 +19,16 @@ def is_loopback(url: str) -> bool:
         return host == "localhost" or ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def is_inside_a_cluster(url: str) -> bool:
+    """Whether this is the name that a Kubernetes API server has inside its own cluster, and nowhere else."""
+    return re.fullmatch(r"https://kubernetes\.default\.svc\b.*", url) is not None
+
+
+def plain_url(url: str) -> str:
+    """Percent-encodes every character that a job's or a pod's settings would read as a variable."""
+    return quote(url.rstrip("/"), safe="%/:@[]")
 
 
 def discovery_issuer(issuers: list[str]) -> str | None:

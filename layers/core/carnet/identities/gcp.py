@@ -1,22 +1,173 @@
-"""Google's `external_account` file, which tells its clients where a token is and who exchanges it."""
+"""The `gcp` identity: a Google access token, through workload identity federation."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any, Self, final
+from urllib.parse import quote
 
-GOOGLE_TOKEN_URL = "https://sts.googleapis.com/v1/token"
-GOOGLE_IMPERSONATION_URL = (
-    "https://iamcredentials.googleapis.com/v1/projects/-/serviceAccounts/{}:generateAccessToken"
+from msgspec.structs import replace
+
+from carnet.api import routes
+from carnet.api.schemas.public import JWT_TYPE
+from carnet.common.errors import quoted
+from carnet.common.limits import HOUR
+from carnet.common.names import syntax
+from carnet.common.problems import DataPath, Problem, Problems, warning
+from carnet.common.schema import described
+from carnet.common.templates import Values, placeholders, render_whole
+from carnet.common.text_checks import NOT_FILLED, check_syntax
+from carnet.identities.base import BaseIdentity
+from carnet.identities.claims import JwtContents
+from carnet.identities.facts import (
+    CARNET_TTL_LIMITS,
+    DirectSdk,
+    IdentityFacts,
+    OutputFormat,
+    OutputKind,
+    SdkFile,
+    SubjectLimit,
+    TargetName,
+    TokenService,
+    TtlLimits,
 )
+from carnet.identities.template_checks import TemplateChecker
+
+GOOGLE_STS = "https://sts.googleapis.com"
+GOOGLE_IAM = "https://iamcredentials.googleapis.com"
+_AUDIENCE_PREFIX = "//iam.googleapis.com/"
+
+_POOL_ID = "(?!gcp-)[a-z0-9-]{4,32}"
+_PROVIDER = syntax(
+    f"projects/[0-9]{{1,30}}/locations/global/workloadIdentityPools/{_POOL_ID}/providers/{_POOL_ID}",
+    "projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/ID, with the project's number "
+    "(not its id), and a POOL and ID of 4 to 32 lower-case letters, digits and -, not starting gcp-",
+)
+_ACCOUNT_PART = syntax("[a-z0-9-]+", "lower-case letters, digits and -")
+_ACCOUNT_NAME = syntax(
+    "[a-z][a-z0-9-]{4,28}[a-z0-9]",
+    "6 to 30 lower-case letters, digits and -, from a letter and not ending in -",
+)
+_ACCOUNT_DOMAIN = syntax(r"[a-z0-9.-]{1,200}\.gserviceaccount\.com", "NAME@PROJECT.iam.gserviceaccount.com")
+_SCOPE = syntax(r"[!#-\[\]-~]+", "one scope for each item, such as https://www.googleapis.com/auth/pubsub")
+
+
+@final
+class GcpIdentity(BaseIdentity, tag="gcp", kw_only=True):
+    """A Google access token: a service account's if one is named, or else the federated subject's own."""
+
+    provider: Annotated[
+        str, described("projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/ID")
+    ]
+    service_account: Annotated[
+        str | None, described("The service account to impersonate. The part before @ may hold ${attribute}.")
+    ] = None
+    scopes: Annotated[list[str], described("OAuth scopes that narrow the access token.")] = []
+
+    facts = IdentityFacts(
+        formats=(OutputFormat.JWT, OutputFormat.CREDENTIAL, OutputFormat.ACCESS_TOKEN),
+        output_kind=OutputKind.GOOGLE_CREDENTIALS,
+        subject_limit=SubjectLimit("Google", 127),
+        token_service=TokenService("Google STS", _AUDIENCE_PREFIX),
+    )
+    aws_role = None
+
+    @property
+    def audience(self) -> str:
+        return _AUDIENCE_PREFIX + self.provider
+
+    def render(self, values: Values) -> Self:
+        if self.service_account is None or not placeholders(self.service_account):
+            return self
+        name, _, domain = self.service_account.partition("@")
+        name = render_whole(name, values, "the service account", _ACCOUNT_PART, _ACCOUNT_NAME)
+        return replace(self, service_account=f"{name}@{domain}")
+
+    @property
+    def contents(self) -> JwtContents:
+        return JwtContents(self.audience, self.ttl_seconds, {})
+
+    @property
+    def narrowed_by(self) -> str | None:
+        return "scopes" if self.scopes else None
+
+    @property
+    def targets(self) -> Sequence[TargetName]:
+        return [TargetName(self.service_account or self.provider, ignores_case=True)]
+
+    @property
+    def role(self) -> str | None:
+        return self.service_account
+
+    @property
+    def longest_life(self) -> int:
+        """The holder of the JWT can impersonate the service account itself, for one more hour."""
+        can_impersonate = self.service_account is not None and not self.narrowed_by
+        return self.ttl_seconds + (HOUR if can_impersonate else 0)
+
+    @property
+    def ttl_limits(self) -> TtlLimits:
+        if self.service_account is None:
+            return CARNET_TTL_LIMITS
+        return TtlLimits("for a service account Google", 1, 12 * HOUR)
+
+    def check(self, path: DataPath, templates: TemplateChecker) -> Problems:
+        if self.service_account is not None and (self.valid_ttl_seconds or 0) > HOUR:
+            fix = "list the account in iam.allowServiceAccountCredentialLifetimeExtension"
+            yield warning((*path, "ttl"), f"Google refuses more than 1h by default: {fix}")
+        _, prefixed, provider = self.provider.partition(_AUDIENCE_PREFIX)
+        if prefixed:
+            yield Problem((*path, "provider"), f"this is the provider's audience: write {quoted(provider)}")
+        else:
+            yield from check_syntax((*path, "provider"), self.provider, _PROVIDER, "a provider")
+        for at, scope in enumerate(self.scopes):
+            yield from check_syntax((*path, "scopes", at), scope, _SCOPE, "a scope")
+        if self.service_account is not None:
+            yield from _check_service_account((*path, "service_account"), self.service_account, templates)
+
+    def direct_sdk(self, broker: str, name: str) -> DirectSdk:
+        return DirectSdk(
+            "Google's client asks the broker itself.",
+            {"GOOGLE_CLOUD_PROJECT": self.provider.split("/")[1]},
+            "GOOGLE_APPLICATION_CREDENTIALS",
+            SdkFile("google", lambda token_file: broker_account(broker, name, token_file)),
+        )
+
+
+def token_url(sts: str = GOOGLE_STS) -> str:
+    """Where Google exchanges a JWT for a federated token."""
+    return f"{sts}/v1/token"
+
+
+def impersonation_url(service_account: str, iam: str = GOOGLE_IAM) -> str:
+    """Where Google exchanges a federated token for a service account's."""
+    return f"{iam}/v1/projects/-/serviceAccounts/{quote(service_account, safe='@')}:generateAccessToken"
 
 
 def external_account(
-    audience: str, token_url: str, token_file: str, impersonation_url: str | None = None
+    audience: str, exchange_at: str, token_file: str, impersonate_at: str | None = None
 ) -> dict[str, Any]:
-    """With the broker as `token_url`, `audience` names an identity, and the broker impersonates."""
+    """Google's `external_account` file. It tells a client where its token is, and at which URLs to use it."""
     return {
         "type": "external_account",
         "audience": audience,
-        "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
-        "token_url": token_url,
+        "subject_token_type": JWT_TYPE,
+        "token_url": exchange_at,
         "credential_source": {"file": token_file},
-        **({"service_account_impersonation_url": impersonation_url} if impersonation_url else {}),
+        **({"service_account_impersonation_url": impersonate_at} if impersonate_at else {}),
     }
+
+
+def broker_account(broker: str, identity: str, token_file: str) -> dict[str, Any]:
+    """An `external_account` file with the broker in place of Google's STS. The broker then impersonates."""
+    return external_account(identity, routes.EXCHANGE_TOKEN.url(broker), token_file)
+
+
+def _check_service_account(path: DataPath, account: str, templates: TemplateChecker) -> Problems:
+    name, _, domain = account.partition("@")
+    if "${" in domain:
+        yield Problem(path, f"a caller may not choose the project, so {NOT_FILLED}")
+    elif not _ACCOUNT_DOMAIN.allows(domain):
+        yield Problem(path, f"{quoted(account)} is not a service account: use {_ACCOUNT_DOMAIN.hint}")
+    # A fixed name may be an account that Google made, such as 123-compute, which has no rule for its length.
+    whole = _ACCOUNT_NAME if placeholders(name) else _ACCOUNT_PART
+    yield from templates.check(path, name, _ACCOUNT_PART, whole, "a service account's name")
+    yield from templates.check_unambiguous(path, name, _ACCOUNT_PART)

@@ -1,53 +1,30 @@
-"""Text with `${...}` in it: whether every caller can fill it, and whether two could fill it alike."""
+"""Load-time checks on text with `${...}`: every caller can fill it in, and no two get the same text."""
 
 import string
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from carnet.common.errors import quoted
 from carnet.common.names import Syntax
-from carnet.common.problems import DataPath, Problem, warning
-from carnet.common.templates import PLACEHOLDER, placeholders
-from carnet.common.text_checks import Problems
-from carnet.policy.checks.conditions import Sources
-from carnet.policy.checks.sources import CALLER_VALUES, unknown_attribute
-from carnet.policy.model import (
-    AwsSource,
-    GitHubSource,
-    GitLabSource,
-    KubernetesSource,
-    NomadSource,
-    SpiffeSource,
-)
-from carnet.sources.base import has_attribute
+from carnet.common.problems import DataPath, Problem, Problems, warning
+from carnet.common.templates import CALLER_VALUES, PLACEHOLDER, placeholders, shortest
+from carnet.sources.base import Source
+from carnet.sources.problems import unknown_attribute
 
 _SEGMENT_CHARACTERS = frozenset(string.ascii_letters + string.digits + "._-")
-
-# Attributes whose every value holds this character.
-_ALWAYS_HOLDS: dict[type, dict[str, str]] = {
-    NomadSource: {"sub": ":"},
-    KubernetesSource: {"sub": ":"},
-    GitHubSource: dict.fromkeys(("repository", "ref", "workflow_ref", "job_workflow_ref"), "/"),
-    GitLabSource: dict.fromkeys(("project_path", "job_project_path", "ref_path"), "/"),
-    SpiffeSource: {"sub": "/", "path": "/"},
-    AwsSource: {"role_arn": ":", "instance_arn": ":"},
-}
-
-
-def shortest(template: str) -> str:
-    return PLACEHOLDER.sub("a", template)
 
 
 @dataclass
 class TemplateChecker:
-    """Those who will fill the templates of one workload or attestor."""
+    """Checks the templates of one workload or attestor, for the callers of its sources."""
 
-    sources: Sources
+    sources: Mapping[str, Source]
     in_name: frozenset[str] = frozenset()  # values that must also be legal segments of the workload's name
     _lacking: dict[str, str | None] = field(default_factory=dict)
 
     def check(self, path: DataPath, template: str, each: Syntax, whole: Syntax, what: str) -> Problems:
-        """`each` judges one value, and `whole` the text that they make, as in a request."""
+        """As in a request, each value must fit `each`, and the text that they make must fit `whole`."""
         if "${" not in template and whole.allows(template):
             return
         if "${" in shortest(template):
@@ -60,7 +37,10 @@ class TemplateChecker:
             yield Problem(path, f"{quoted(template)} cannot be {what}: use {whole.hint}")
 
     def check_unambiguous(self, path: DataPath, template: str, each: Syntax) -> Problems:
-        """Each value but the last must be ended by a character that it cannot hold."""
+        """Refuses a template such as `${a}-${b}`, which renders alike for (x-y, z) and for (x, y-z).
+
+        Each value but the last must be followed by a character that it cannot hold.
+        """
         if template.count("${") < 2:
             return
         if len(self.sources) == 1:
@@ -82,7 +62,7 @@ class TemplateChecker:
         if name in CALLER_VALUES:
             return
         if name not in self._lacking:
-            lacking = (key for key, source in self.sources.items() if not has_attribute(source, name))
+            lacking = (key for key, source in self.sources.items() if not source.has_attribute(name))
             self._lacking[name] = next(lacking, None)
         if (source_name := self._lacking[name]) is not None:
             yield unknown_attribute(path, source_name, self.sources[source_name], name)
@@ -103,5 +83,5 @@ class TemplateChecker:
 
     @cached_property
     def _always_held(self) -> dict[str, str]:
-        tables = (_ALWAYS_HOLDS.get(type(source), {}) for source in self.sources.values())
+        tables = (source.always_contains for source in self.sources.values())
         return {name: character for table in tables for name, character in table.items()}

@@ -7,8 +7,8 @@ from carnet.api.request import Request
 from carnet.api.schemas.public import BatchItem, BatchReply, BatchRequest, Rejection, Signed
 from carnet.common.errors import CloudRefusal, Code, Failure, Refusal
 from carnet.common.limits import MAX_BATCH
+from carnet.identities.facts import OutputFormat
 from carnet.issuing.exchange import IssueRequest
-from carnet.policy.decide import OutputFormat
 
 
 def read_batch(request: Request) -> list[IssueRequest]:

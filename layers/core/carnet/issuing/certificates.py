@@ -10,8 +10,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from carnet.authn.key_sets import RSA_BITS
 from carnet.common.errors import Code, Refusal, Unavailable
 from carnet.common.limits import CLOCK_SKEW, KIB, MAX_CSR
+from carnet.identities.claims import CertificateContents
 from carnet.policy.decide import Grant
-from carnet.policy.model import X509Identity
 
 LeafKey = rsa.RSAPublicKey | ec.EllipticCurvePublicKey | ed25519.Ed25519PublicKey
 
@@ -41,14 +41,14 @@ def leaf(
     grant: Grant, key: LeafKey, root: x509.Certificate, serial: int, now: float
 ) -> x509.CertificateBuilder:
     identity = grant.identity
-    if not isinstance(identity, X509Identity):
-        raise TypeError("only an x509 identity has a certificate")
-    ends = min(_moment(now + identity.seconds), root.not_valid_after_utc)
+    if not isinstance(contents := identity.contents, CertificateContents):
+        raise TypeError(f"an identity of type {identity.type} has no certificate")
+    ends = min(_moment(now + identity.ttl_seconds), root.not_valid_after_utc)
     if ends <= _moment(now):
         raise Unavailable("the X.509 root has expired; the keys function replaces it")
     names = [
         x509.UniformResourceIdentifier(grant.subject),
-        *map(x509.DNSName, dict.fromkeys(identity.dns_names)),
+        *map(x509.DNSName, dict.fromkeys(contents.dns_names)),
     ]
     usage = x509.KeyUsage(
         digital_signature=True,

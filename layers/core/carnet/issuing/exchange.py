@@ -19,9 +19,10 @@ from carnet.common import names
 from carnet.common.errors import Code, Failure, Refusal, Unavailable
 from carnet.common.limits import MAX_ALLOCATION_ID
 from carnet.common.redaction import redacted
+from carnet.identities.facts import OutputFormat
 from carnet.issuing.clouds import CloudSettings
 from carnet.issuing.issuer import Issuer
-from carnet.policy.decide import Grant, OutputFormat, Revocations, decide
+from carnet.policy.decide import Grant, Revocations, decide
 from carnet.runtime import aws
 from carnet.storage import layout
 from carnet.storage.head import HeadState

@@ -10,7 +10,7 @@ from carnet.api.schemas.public import Introspection
 from carnet.authn.jws import UnverifiedToken
 from carnet.authn.key_sets import KeySet
 from carnet.common.errors import Code, Refusal, Unavailable
-from carnet.issuing.claims import OwnClaims
+from carnet.identities.claims import OwnClaims
 from carnet.revocation.blocks import Block, blocks_on_caller, blocks_on_identity, refuse_if_blocked
 from carnet.storage import layout
 from carnet.storage.head import Head, HeadState

@@ -3,12 +3,11 @@
 from carnet.api.schemas.audit import AuditRecord
 from carnet.api.schemas.public import Signed
 from carnet.common.errors import Unavailable
+from carnet.identities.facts import OutputFormat
 from carnet.issuing.certificates import key_of_csr
-from carnet.issuing.claims import session_name
 from carnet.issuing.clouds import Clouds, CloudSettings
 from carnet.issuing.signer import Minted, Signer
-from carnet.policy.decide import Grant, OutputFormat
-from carnet.policy.model import AwsIdentity, AzureIdentity, GcpIdentity
+from carnet.policy.decide import Grant
 from carnet.storage.records import KeyHead
 
 
@@ -16,13 +15,11 @@ class Issuer:
     def __init__(self, settings: CloudSettings) -> None:
         self._signer = Signer(settings.issuer, settings.aws_timeout)
         self._clouds = Clouds(settings)
-        self._settings = settings
 
     def issue(
         self, grant: Grant, csr: str | None, keys: KeyHead | None, line: AuditRecord, now: float
     ) -> Signed:
-        settings = _sdk_settings(grant, self._settings)
-        line.role = settings.get("role_arn") or settings.get("service_account") or settings.get("client_id")
+        line.role = grant.identity.role
         minted = self._sign(grant, csr, keys, line, now)
         redeemed = (
             None
@@ -41,7 +38,7 @@ class Issuer:
             token=minted.text if grant.form is OutputFormat.JWT else None,
             certificate=minted.text if grant.form is OutputFormat.CERTIFICATE else None,
             credential=redeemed.credential if redeemed else None,
-            settings=settings,
+            settings=self._clouds.sdk_settings(grant),
         )
 
     def _sign(
@@ -59,27 +56,3 @@ class Issuer:
         certificate = self._signer.certificate(grant, subject_key, keys.root, now)
         line.kid, line.serial = keys.root.kid, certificate.id
         return certificate
-
-
-def _sdk_settings(grant: Grant, clouds: CloudSettings) -> dict[str, str]:
-    settings: dict[str, str | None] = {}
-    match grant.identity:
-        case AwsIdentity(role_arn=role_arn, region=region, sts_endpoint=endpoint):
-            name = session_name(grant)
-            settings = {
-                "role_arn": role_arn,
-                "session_name": name,
-                "region": region,
-                "sts_endpoint": endpoint,
-            }
-        case GcpIdentity(audience=audience, service_account=service_account):
-            settings = {"audience": audience, "token_url": f"{clouds.google_sts_url}/v1/token"}
-            if service_account:
-                account = f"{clouds.google_iam_url}/v1/projects/-/serviceAccounts/{service_account}"
-                settings |= {
-                    "service_account": service_account,
-                    "impersonation_url": f"{account}:generateAccessToken",
-                }
-        case AzureIdentity(tenant_id=tenant_id, client_id=client_id, scope=scope):
-            settings = {"tenant_id": tenant_id, "client_id": client_id, "scope": scope}
-    return {name: value for name, value in settings.items() if value}

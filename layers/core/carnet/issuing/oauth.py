@@ -12,8 +12,8 @@ from carnet.api.schemas.public import (
 )
 from carnet.common.errors import Code, Refusal
 from carnet.common.schema import Lenient
+from carnet.identities.facts import OutputFormat
 from carnet.issuing.exchange import IssueRequest
-from carnet.policy.decide import OutputFormat
 
 _FORMS = {JWT_TYPE: OutputFormat.JWT, ACCESS_TOKEN_TYPE: OutputFormat.ACCESS_TOKEN}
 

@@ -1,28 +1,18 @@
 """The decision. Requests, `policy test` and `explain` all come through here."""
 
 from dataclasses import dataclass
-from enum import Enum
 
+from carnet.api import routes
 from carnet.authn.caller import Caller
 from carnet.common.errors import Code, Refusal, quoted
-from carnet.common.templates import render_identity, render_subject, render_workload
+from carnet.common.templates import render_workload
+from carnet.identities.facts import OutputFormat
+from carnet.identities.registry import Identity
 from carnet.policy.index import IndexedRule, PolicyIndex
-from carnet.policy.model import AwsIdentity, GcpIdentity, Identity
 from carnet.revocation.blocks import Block, blocks_on_caller, blocks_on_identity, refuse_if_blocked
 
 # Bounds the cost of a refusal. `carnet explain` searches every rule.
 RULES_EXAMINED_FOR_AUDIT = 200
-
-
-class OutputFormat(Enum):
-    """What the caller wants in hand, and the types of identity that can give it."""
-
-    JWT = "a JWT", ("jwt", "aws", "gcp", "azure")
-    CREDENTIAL = "a cloud's credential", ("aws", "gcp", "azure")
-    AWS_CREDENTIALS = "AWS credentials", ("aws",)
-    ACCESS_TOKEN = "an access token", ("gcp", "azure")
-    CERTIFICATE = "a certificate", ("x509",)
-    ANY = "anything", ("jwt", "aws", "gcp", "azure", "x509")  # for questions; nothing is signed in this form
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,9 +54,9 @@ def decide(
     declared = index.policy.workloads[entry.workload].identities[name]
     try:
         refuse_if_blocked(standing.blocks, blocks_on_identity(name, workload, entry.workload))
-        _check_form(declared, name, form)
-        subject = render_subject(index.policy.trust_domain, workload, name, declared)
-        identity = render_identity(declared, caller.values)
+        _check_format(declared, name, form)
+        subject = declared.subject(index.policy.trust_domain, workload, name)
+        identity = declared.render(caller.values)
     except Refusal as refusal:
         refusal.detail["workload"] = workload  # so that the audit log finds it by workload
         raise
@@ -100,18 +90,14 @@ def _goes_by(template: str, wanted: str, caller: Caller) -> bool:
         return False  # this caller has no legal name there, so it is not the one asked for
 
 
-def _check_form(identity: Identity, name: str, form: OutputFormat) -> None:
-    what, types = form.value
-    if identity.type not in types:
-        advice = "; send a csr to POST /v1/identities" if identity.type == "x509" else ""
-        raise Refusal(
-            Code.FORMAT_NOT_ALLOWED, f"{name} is of type {identity.type}, and cannot give {what}{advice}"
+def _check_format(identity: Identity, name: str, output: OutputFormat) -> None:
+    formats = identity.facts.formats
+    if output is not OutputFormat.ANY and output not in formats:
+        advice = f"; send a csr to {routes.ISSUE_BATCH.key}" if OutputFormat.CERTIFICATE in formats else ""
+        message = f"{name} is of type {identity.type}, and cannot give {output.value}{advice}"
+        raise Refusal(Code.FORMAT_NOT_ALLOWED, message)
+    if output is OutputFormat.JWT and identity.narrowed_by:
+        message = (
+            f"{name} sets {identity.narrowed_by}, which a JWT's holder could drop: ask for the credential"
         )
-    narrowed_by = None
-    if isinstance(identity, AwsIdentity) and identity.session_policy is not None:
-        narrowed_by = "session_policy"
-    if isinstance(identity, GcpIdentity) and identity.scopes:
-        narrowed_by = "scopes"
-    if form is OutputFormat.JWT and narrowed_by:
-        message = f"{name} sets {narrowed_by}, which a JWT's holder could drop: ask for the credential"
         raise Refusal(Code.FORMAT_NOT_ALLOWED, message)

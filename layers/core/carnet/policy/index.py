@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from carnet.authn.caller import Caller
+from carnet.common.conditions import Attributes, Mismatch, Value, alternatives, listed
 from carnet.common.names import RESERVED_ROOT
 from carnet.common.schema import Lenient
-from carnet.policy.matching import Mismatch, alternatives, rule_mismatches
-from carnet.policy.model import Attributes, CompiledPolicy, Rule, Value, listed
+from carnet.policy.matching import rule_mismatches
+from carnet.policy.model import CompiledPolicy, Rule
 
 WHOLE = -1
 

@@ -1,174 +1,31 @@
-"""The shape of a policy. `checks` holds what a shape cannot say."""
+"""The shape of a policy. `checks` has the rules that a shape cannot express."""
 
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Literal
 
 from msgspec import field
 
-from carnet.common.durations import parse_duration
-from carnet.common.schema import Lenient, Strict
+from carnet.common.conditions import Attributes, Where, listed
+from carnet.common.schema import Lenient, Strict, described
+from carnet.identities.registry import Identity
+from carnet.sources.base import TokenSource
+from carnet.sources.registry import AnySource
 
-GITHUB_ISSUER = "https://token.actions.githubusercontent.com"
-
-Attributes = dict[str, str | list[str]]
-
-
-def listed(value: str | list[str]) -> list[str]:
-    return [value] if isinstance(value, str) else value
-
-
-class Glob(Strict):
-    """`*` stops at `/`, and `**` does not."""
-
-    glob: str
-
-
-Value = str | Glob | list[str | Glob]
-Where = dict[str, Value]
-
-
-class DiscoveryKeys(Strict, tag="discovery"):
-    """Fetched from the `jwks_uri` of the issuer's discovery document."""
-
-
-class UrlKeys(Strict, tag="url"):
-    url: str
-
-
-class InlineKeys(Strict, tag="inline"):
-    jwks: str | dict[str, Any]
-
-
-class PushedKeys(Strict, tag="pushed"):
-    """Sent by an agent of the source's `reported_by`."""
-
-
-Keys = DiscoveryKeys | UrlKeys | InlineKeys | PushedKeys
-
-
-class TokenSource(Strict, kw_only=True):
-    """A platform that signs tokens for what it runs."""
-
-    audience: str
-    issuer: str | list[str] = []
-    keys: Keys = DiscoveryKeys()
-    attributes: dict[str, str] = {}
-    allocation: str | None = None
-    ca_pem: str | None = None
-    shared: bool = False
-    reported_by: str | None = None
-
-    @property
-    def issuers(self) -> list[str]:
-        return listed(self.issuer)
-
-
-class NomadSource(TokenSource, tag="nomad"):
-    pass
-
-
-class KubernetesSource(TokenSource, tag="kubernetes", kw_only=True):
-    allow_unbound: bool = False
-    app_label: str | None = None
-
-
-class GitHubSource(TokenSource, tag="github", kw_only=True):
-    issuer: str | list[str] = GITHUB_ISSUER
-
-
-class GitLabSource(TokenSource, tag="gitlab", kw_only=True):
-    issuer: str | list[str] = "https://gitlab.com"
-
-
-class SpiffeSource(TokenSource, tag="spiffe", kw_only=True):
-    trust_domain: str
-
-
-class AwsSource(TokenSource, tag="aws"):
-    pass
-
-
-class OidcSource(TokenSource, tag="oidc"):
-    pass
-
-
-class SchedulerSource(Strict, tag="scheduler"):
-    """A platform with no tokens: its allocations are registered, and placed on agents."""
-
-    attributes: list[str] = []
-    reported_by: str | None = None
-
-
-Source = (
-    NomadSource
-    | KubernetesSource
-    | GitHubSource
-    | GitLabSource
-    | SpiffeSource
-    | AwsSource
-    | OidcSource
-    | SchedulerSource
-)
-
-
-class BaseIdentity(Strict, kw_only=True):
-    type: ClassVar[str]
-    ttl: str = "1h"
-
-    @property
-    def seconds(self) -> int:
-        return parse_duration(self.ttl)
-
-
-class JwtIdentity(BaseIdentity, tag="jwt", kw_only=True):
-    type = "jwt"
-    audience: str
-    claims: dict[str, str | list[str]] = {}
-
-
-class AwsIdentity(BaseIdentity, tag="aws", kw_only=True):
-    type = "aws"
-    role_arn: str
-    region: str | None = None
-    session_tags: dict[str, str] = {}
-    source_identity: str | None = None
-    session_policy: str | dict[str, Any] | None = None
-    sts_endpoint: str | None = None
-    audience: str = "sts.amazonaws.com"
-
-
-class GcpIdentity(BaseIdentity, tag="gcp", kw_only=True):
-    type = "gcp"
-    provider: str
-    service_account: str | None = None
-    scopes: list[str] = []
-
-    @property
-    def audience(self) -> str:
-        return f"//iam.googleapis.com/{self.provider}"
-
-
-class AzureIdentity(BaseIdentity, tag="azure", kw_only=True):
-    type = "azure"
-    audience: ClassVar[str] = "api://AzureADTokenExchange"
-    tenant_id: str
-    client_id: str
-    scope: str = "https://management.azure.com/.default"
-
-
-class X509Identity(BaseIdentity, tag="x509", kw_only=True):
-    type = "x509"
-    dns_names: list[str] = []
-
-
-Identity = JwtIdentity | AwsIdentity | GcpIdentity | AzureIdentity | X509Identity
+_Where = Annotated[
+    Where, described("Attributes that must all match: each a value, a list (any of) or {glob: ...}.")
+]
 
 
 class Rule(Strict):
     """Matches when every attribute of `where` does, unless every attribute of an `except` does too."""
 
-    source: str | list[str]
-    where: Where
-    except_: Where | list[Where] = field(default_factory=list, name="except")
+    source: Annotated[
+        str | list[str], described("The source, or the sources, whose callers this rule is about.")
+    ]
+    where: _Where
+    except_: Annotated[
+        Where | list[Where],
+        described("Callers to leave out: those that match all of these attributes. A list gives several."),
+    ] = field(default_factory=list, name="except")
 
     @property
     def sources(self) -> list[str]:
@@ -180,9 +37,15 @@ class Rule(Strict):
 
 
 class Workload(Strict):
-    match: list[Rule]
-    identities: dict[str, Identity]
-    same_across_sources: bool = False
+    """A stable name for whatever matches its rules, and the credentials that it may get."""
+
+    match: Annotated[list[Rule], described("A caller is this workload if any one of these rules matches.")]
+    identities: Annotated[
+        dict[str, Identity], described("By name, the credentials that this workload may get.")
+    ]
+    same_across_sources: Annotated[
+        bool, described("Callers of different sources that render this name alike are the same app.")
+    ] = False
 
 
 class JoinTokenAttestor(Strict, tag="join_token"):
@@ -192,11 +55,17 @@ class JoinTokenAttestor(Strict, tag="join_token"):
 class JwtAttestor(Strict, tag="jwt"):
     """Admits a host by a token of `source`, made for an audience of its own."""
 
-    source: str
-    audience: str
-    where: Where
-    path: str | None = None
-    once: bool = False
+    source: Annotated[str, described("The source whose tokens serve as evidence.")]
+    audience: Annotated[
+        str, described("The `aud` of the evidence. It must differ from that of workloads' tokens.")
+    ]
+    where: _Where
+    path: Annotated[str | None, described("The whole path of an agent's ID. It may hold ${attribute}.")] = (
+        None
+    )
+    once: Annotated[bool, described("Trust on first use: the first key to show this evidence keeps it.")] = (
+        False
+    )
 
 
 Attestor = JoinTokenAttestor | JwtAttestor
@@ -205,20 +74,49 @@ Attestor = JoinTokenAttestor | JwtAttestor
 class PolicyTest(Strict):
     """One entry of `tests`."""
 
-    source: str
-    attributes: Attributes
-    identity: str
-    expect: Literal["allow", "deny"]
+    source: Annotated[str, described("The source of the imagined caller.")]
+    attributes: Annotated[Attributes, described("The attributes of the imagined caller.")]
+    identity: Annotated[str, described("The identity asked for: its short name, or WORKLOAD/NAME.")]
+    expect: Annotated[
+        Literal["allow", "deny"], described("Whether the policy must allow or deny the request.")
+    ]
 
 
 class Policy(Strict):
-    version: Literal[1]
-    trust_domain: str
-    sources: dict[str, Source] = {}
-    workloads: dict[str, Workload] = {}
-    attestors: dict[str, Attestor] = {}
-    agent_ids: Literal["log_only", "enforce_new", "enforce"] = "enforce"
-    tests: list[PolicyTest] = []
+    """Who gets which identities. What no rule allows is denied."""
+
+    version: Annotated[Literal[1], described("The version of the policy's format: 1.")]
+    trust_domain: Annotated[
+        str, described("Every subject starts spiffe://<trust_domain>/, so clouds depend on it.")
+    ]
+    sources: Annotated[
+        dict[str, AnySource], described("By name, the platforms that Carnet trusts to say what is running.")
+    ] = {}
+    workloads: Annotated[
+        dict[str, Workload],
+        described("By name, such as payments/settle or apps/${namespace}: who matches, and what they get."),
+    ] = {}
+    attestors: Annotated[
+        dict[str, Attestor],
+        described("By name, the ways for a host's agent or a cluster's bridge to prove itself."),
+    ] = {}
+    agent_ids: Annotated[
+        Literal["log_only", "enforce_new", "enforce"],
+        described("What happens to an agent ID outside /spire/agent/<attestor>/."),
+    ] = "enforce"
+    tests: Annotated[
+        list[PolicyTest],
+        described("Requests that must be allowed or denied. A policy that fails one cannot be applied."),
+    ] = []
+
+    @property
+    def token_sources(self) -> dict[str, TokenSource]:
+        return {name: source for name, source in self.sources.items() if isinstance(source, TokenSource)}
+
+    @property
+    def reporting_attestors(self) -> set[str]:
+        """The attestors whose agents are reporters. Those report for a source, and never fetch identities."""
+        return {source.reported_by for source in self.sources.values() if source.reported_by is not None}
 
 
 class CompiledPolicy(Lenient):
@@ -226,4 +124,4 @@ class CompiledPolicy(Lenient):
 
     format: Literal[1]
     policy: Policy
-    rule_lines: dict[str, list[int]] = {}  # for each workload, where its rules stand in the file
+    rule_lines: dict[str, list[int]] = {}  # for each workload, the line of each of its rules in the file

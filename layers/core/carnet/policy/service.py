@@ -8,9 +8,10 @@ from carnet.allocations.rules import is_stopped
 from carnet.api.operator_call import OperatorCall
 from carnet.api.schemas.admin import ApplyReply, ApplyRequest, PolicyChange, PolicyReply, RollbackRequest
 from carnet.common.errors import Code, Refusal, Unavailable, quoted
+from carnet.identities.facts import OutputFormat
 from carnet.policy.checks import check_policy
 from carnet.policy.compiled import pack, unpack
-from carnet.policy.model import CompiledPolicy, Policy, X509Identity
+from carnet.policy.model import CompiledPolicy, Policy
 from carnet.storage import layout
 from carnet.storage.policies import require_policy
 from carnet.storage.records import Allocation, Applied, BlockRecord, PolicyHead, PolicyHistory
@@ -47,7 +48,7 @@ class PolicyService:
         identities = (
             identity for workload in policy.workloads.values() for identity in workload.identities.values()
         )
-        needs_root = any(isinstance(identity, X509Identity) for identity in identities)
+        needs_root = any(OutputFormat.CERTIFICATE in identity.facts.formats for identity in identities)
 
         def attempt() -> ApplyReply | None:
             snapshot = call.table.read([layout.POLICY_HEAD, layout.POLICY_HISTORY], now)

@@ -20,10 +20,9 @@ from carnet.api.schemas.admin import (
     UnblockReply,
 )
 from carnet.common.errors import Code, Refusal, Unavailable
-from carnet.common.limits import MAX_ALLOCATION_ID
+from carnet.common.limits import MAX_ALLOCATION_ID, MAX_CREDENTIAL_LIFE
 from carnet.common.names import MAX_SPIFFE_ID
 from carnet.policy.index import PolicyIndex
-from carnet.policy.model import AwsIdentity
 from carnet.revocation import impact
 from carnet.revocation.blocks import Block
 from carnet.storage import layout
@@ -127,14 +126,12 @@ def _aftermath(
     now = int(call.now)
     earlier, complete = _recently_in_force(call, index)
     seen = record.attributes if record else {}
-    found = [one for each in (index, *earlier) for one in impact.covered(each, covering, seen)]
-    life = max((impact.longest_life(identity) for identity, _ in found), default=0)
-    roles = {
-        impact.role_of(identity, values) for identity, values in found if isinstance(identity, AwsIdentity)
-    }
+    found = [one for each in (index, *earlier) for one in impact.covered_identities(each, covering, seen)]
+    life = max((identity.longest_life for identity, _ in found), default=0)
+    roles = {role for identity, values in found if (role := impact.aws_role_of(identity, values))}
     return RevocationImpact(
         at=now,
-        issued_expire_by=now + (life if complete else impact.LONGEST_LIFE),
+        issued_expire_by=now + (life if complete else MAX_CREDENTIAL_LIFE),
         aws_roles=sorted(roles),
         known=record is not None if covering.kind == "allocation" else bool(found),
     )
@@ -142,7 +139,7 @@ def _aftermath(
 
 def _recently_in_force(call: OperatorCall, index: PolicyIndex) -> tuple[list[PolicyIndex], bool]:
     """Earlier policies whose credentials may still be valid, and whether that is all of them."""
-    cutoff = call.now - impact.LONGEST_LIFE
+    cutoff = call.now - MAX_CREDENTIAL_LIFE
     try:
         history = call.table.get(layout.POLICY_HISTORY, call.now)
         applied = history.applied if history else []

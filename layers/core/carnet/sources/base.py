@@ -1,187 +1,229 @@
-"""What each type of source says about a caller: a table from attribute names to JSON pointers."""
+"""What every type of source must say. Code outside this folder asks these classes, and never names a type.
+
+An abstract member has no default, and each type is `@final`, so mypy fails a type that leaves one out.
+"""
 
 import hashlib
-from collections.abc import Mapping
-from functools import lru_cache
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Annotated, ClassVar
 
 import msgspec
 
+from carnet.common.conditions import Attributes, Glob, listed
 from carnet.common.errors import Code, Refusal
 from carnet.common.limits import MAX_ALLOCATION_ID
-from carnet.common.names import split_spiffe_id
-from carnet.policy.model import (
-    Attributes,
-    AwsSource,
-    GitHubSource,
-    GitLabSource,
-    KubernetesSource,
-    NomadSource,
-    PushedKeys,
-    SchedulerSource,
-    Source,
-    SpiffeSource,
-    TokenSource,
-)
+from carnet.common.problems import DataPath, Problem, Problems
+from carnet.common.schema import Strict, described
+from carnet.sources.claims import Claims, RegisteredClaims, as_attribute, follow_pointer
+from carnet.sources.facts import Guard, Recognised, SourceFacts
+from carnet.sources.key_settings import DiscoveryKeys, KeySetting, PushedKeys
 
-Claims = Mapping[str, object]
-
-GITHUB_PROPERTY_PREFIX = "repo_property_"
+Issuer = Annotated[
+    str | list[str], described("The tokens' `iss`, compared exactly. A list gives several spellings.")
+]
+ReportedBy = Annotated[
+    str | None, described("The attestor whose agents may push this source's keys and report its allocations.")
+]
 
 
-def _by_own_name(claims: str) -> dict[str, str]:
-    return {claim: f"/{claim}" for claim in claims.split()}
+class Source(Strict):
+    """A platform that Carnet trusts to say what is running on it."""
+
+    @classmethod
+    def type_name(cls) -> str:
+        """Its `type` in a policy."""
+        return str(cls.__struct_config__.tag)
+
+    @property
+    @abstractmethod
+    def reported_by(self) -> str | None:
+        """The attestor whose agents may report for this source."""
+
+    @property
+    @abstractmethod
+    def places_on_agents(self) -> bool:
+        """Whether its allocations are placed on agents, which then fetch credentials for them."""
+
+    @property
+    @abstractmethod
+    def attribute_names(self) -> set[str]:
+        """The attributes to list in a message. `has_attribute` may accept more."""
+
+    @abstractmethod
+    def has_attribute(self, name: str) -> bool:
+        """Whether a rule or a template may use this attribute."""
+
+    @property
+    @abstractmethod
+    def stable_attributes(self) -> Sequence[str]:
+        """See `SourceFacts`."""
+
+    @property
+    @abstractmethod
+    def guards(self) -> Sequence[Guard]:
+        """See `Guard`."""
+
+    @property
+    @abstractmethod
+    def always_contains(self) -> Mapping[str, str]:
+        """See `SourceFacts`."""
+
+    @abstractmethod
+    def names_one_run(self, allocation: str) -> bool:
+        """Whether this allocation id may be stopped. A stop is final, so no later run may have this id."""
+
+    @abstractmethod
+    def check_settings(self, path: DataPath) -> Problems:
+        """The load-time checks that only this type needs. `path` is where the source stands in the policy."""
+
+    @classmethod
+    @abstractmethod
+    def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
+        """A warning for a value in a rule that this platform never sends, if this is one."""
 
 
-_AWS = "/https:~1~1sts.amazonaws.com~1"
-_POINTERS: dict[type, dict[str, str]] = {
-    NomadSource: {
-        "namespace": "/nomad_namespace",
-        "job": "/nomad_job_id",
-        "task": "/nomad_task",
-        "service": "/nomad_service",
-        "allocation_id": "/nomad_allocation_id",
-    },
-    KubernetesSource: {
-        "namespace": "/kubernetes.io/namespace",
-        "service_account": "/kubernetes.io/serviceaccount/name",
-        "pod": "/kubernetes.io/pod/name",
-        "pod_uid": "/kubernetes.io/pod/uid",
-        "node": "/kubernetes.io/node/name",
-    },
-    GitHubSource: _by_own_name("""
-        actor actor_id base_ref check_run_id enterprise enterprise_id environment event_name head_ref
-        job_workflow_ref job_workflow_sha ref ref_protected ref_type repository repository_id
-        repository_owner repository_owner_id repository_visibility run_attempt run_id run_number
-        runner_environment sha workflow workflow_ref workflow_sha
-    """),
-    GitLabSource: _by_own_name("""
-        ci_config_ref_uri ci_config_sha deployment_tier environment environment_action
-        environment_protected groups_direct job_id job_namespace_id job_namespace_path job_project_id
-        job_project_path job_source namespace_id namespace_path pipeline_id pipeline_source project_id
-        project_path project_visibility ref ref_path ref_protected ref_type runner_environment runner_id
-        sha source_namespace_id source_namespace_path source_project_id source_project_path
-        user_access_level user_email user_id user_login
-    """),
-    AwsSource: {
-        "account": f"{_AWS}/aws_account",
-        "role_arn": f"{_AWS}/principal_id",
-        "instance_arn": f"{_AWS}/ec2_source_instance_arn",
-    },
-}
-_RUN_IDS = {"allocation_id", "pod_uid", "check_run_id", "job_id", "instance_arn"}
+class TokenSource(Source, kw_only=True):
+    """A platform that signs a token for each thing that it runs.
 
+    A type sets `facts` and implements the abstract methods. The other methods follow OpenID Connect, and a
+    type overrides one only where its platform does not.
+    """
 
-def source_type(source: Source | TokenSource) -> str:
-    return str(source.__struct_config__.tag)
+    facts: ClassVar[SourceFacts]
+    requires_iss: ClassVar[bool] = True
+    requires_iat: ClassVar[bool] = True
 
+    audience: Annotated[
+        str, described("The `aud` that tokens must carry. With the issuer, it selects this source.")
+    ]
+    issuer: Issuer = []
+    keys: Annotated[
+        KeySetting, described("Where the public keys come from. By default, the issuer's discovery document.")
+    ] = DiscoveryKeys()
+    attributes: Annotated[
+        dict[str, str],
+        described("More attributes for rules, each a name and a JSON pointer into the token's claims."),
+    ] = {}
+    allocation: Annotated[
+        str | None, described("The attribute that names one running instance, in place of this type's own.")
+    ] = None
+    ca_pem: Annotated[
+        str | None, described("PEM certificates of a private CA to trust when fetching this source's keys.")
+    ] = None
+    shared: Annotated[
+        bool, described("Strangers can get tokens from this issuer, so every rule must pin an owner's id.")
+    ] = False
+    reported_by: ReportedBy = None
 
-def origin_of(source: TokenSource) -> str:
-    """Changes with any setting that decides whose keys these are, so stored keys do not outlive it."""
-    pusher = source.reported_by if isinstance(source.keys, PushedKeys) else None
-    return hashlib.sha256(msgspec.json.encode([source.issuers, source.keys, pusher])).hexdigest()[:32]
+    @classmethod
+    @abstractmethod
+    def recognise(cls, claims: Claims, registered: RegisteredClaims) -> Recognised | None:
+        """None unless the claims look like this platform's. For advice only: nothing here is verified."""
 
+    @abstractmethod
+    def check_caller(self, attributes: Attributes) -> None:
+        """Raises `Refusal` for a verified token that this source must not accept, whatever the rules say."""
 
-def built_in_attributes(source: TokenSource) -> set[str]:
-    derived = {"path"} if isinstance(source, SpiffeSource) else set()
-    return {"sub", *_POINTERS.get(type(source), ()), *derived}
+    @abstractmethod
+    def own_id_names_one_run(self, allocation: str) -> bool:
+        """`names_one_run`, for an id that was made from `facts.allocation_from`."""
 
+    # Which tokens are this source's
 
-def has_attribute(source: Source | TokenSource, name: str) -> bool:
-    if isinstance(source, SchedulerSource):
-        return name in source.attributes
-    is_property = isinstance(source, GitHubSource) and name.startswith(GITHUB_PROPERTY_PREFIX)
-    is_built_in = name in _POINTERS.get(type(source), ()) or name in built_in_attributes(source)
-    return is_property or is_built_in or name in source.attributes
+    @property
+    def issuers(self) -> list[str]:
+        return listed(self.issuer)
 
+    @property
+    def selectors(self) -> list[str]:
+        """What, together with the audience, leads a token to this source. No two sources may share both."""
+        return self.issuers
 
-def attributes_of(source: TokenSource, claims: Claims) -> Attributes:
-    """Flat text. A claim that is null or an object is a missing attribute."""
-    pointers = {**source.attributes, **_POINTERS.get(type(source), {}), "sub": "/sub"}
-    found = {name: _follow(claims, pointer) for name, pointer in pointers.items()}
-    if isinstance(source, GitHubSource):
-        found |= {name: claims[name] for name in claims if name.startswith(GITHUB_PROPERTY_PREFIX)}
-    if isinstance(source, SpiffeSource) and (parts := split_spiffe_id(str(claims.get("sub")))):
-        found["path"] = parts[1]
-    return {name: text for name, value in found.items() if (text := _flatten(value)) is not None}
+    def is_issuer_of(self, claims: RegisteredClaims) -> bool:
+        return claims.iss in self.issuers
 
+    @property
+    def key_origin(self) -> str:
+        """A hash of the settings that decide whose keys to trust. If it changes, stored keys are dropped."""
+        pusher = self.reported_by if isinstance(self.keys, PushedKeys) else None
+        return hashlib.sha256(msgspec.json.encode([self.issuers, self.keys, pusher])).hexdigest()[:32]
 
-def allocation_of(source: TokenSource, attributes: Attributes) -> str:
-    """The id of the running instance that the token speaks for."""
-    choices = _allocation_choices(source)
-    for choice in choices:
-        parts = [value for name in choice if isinstance(value := attributes.get(name), str) and value]
-        if len(parts) == len(choice):
-            return legal_allocation_id("-".join(parts))
-    wanted = " or ".join(" and ".join(choice) for choice in choices)
-    raise Refusal(Code.INVALID_ATTRIBUTE, f"the token has no {wanted} to name its allocation")
+    # What a token says about its caller
 
+    def attributes_of(self, claims: Claims) -> Attributes:
+        """A claim that is null or an object is a missing attribute."""
+        pointers = {**self.attributes, **self.facts.attributes, "sub": "/sub"}
+        found = {name: follow_pointer(claims, pointer) for name, pointer in pointers.items()}
+        found |= self.computed_attributes(claims)
+        return {name: text for name, value in found.items() if (text := as_attribute(value)) is not None}
 
-def refuse_if_unbound(source: TokenSource, attributes: Attributes) -> None:
-    if isinstance(source, KubernetesSource) and not source.allow_unbound and not attributes.get("pod_uid"):
-        message = "the token has no pod_uid to tie it to a pod: bind it, or set allow_unbound on the source"
-        raise Refusal(Code.INVALID_ATTRIBUTE, message)
+    def computed_attributes(self, claims: Claims) -> Claims:
+        """Built-in attributes that no fixed pointer can give."""
+        return {}
+
+    def is_built_in(self, name: str) -> bool:
+        return name == "sub" or name in self.facts.attributes
+
+    def has_attribute(self, name: str) -> bool:
+        return self.is_built_in(name) or name in self.attributes
+
+    @property
+    def attribute_names(self) -> set[str]:
+        return {"sub", *self.facts.attributes, *self.attributes}
+
+    # Which allocation a token belongs to
+
+    @property
+    def allocation_from(self) -> Sequence[tuple[str, ...]]:
+        return self.facts.allocation_from
+
+    def allocation_of(self, attributes: Attributes) -> str:
+        """The allocation's id. Raises `Refusal` if the token does not have the attributes for one."""
+        groups = self.allocation_from if self.allocation is None else [(self.allocation,)]
+        for group in groups:
+            parts = [value for name in group if isinstance(value := attributes.get(name), str) and value]
+            if len(parts) == len(group):
+                return legal_allocation_id("-".join(parts))
+        wanted = " or ".join(" and ".join(group) for group in groups)
+        raise Refusal(Code.INVALID_ATTRIBUTE, f"the token has no {wanted} to name its allocation")
+
+    def names_one_run(self, allocation: str) -> bool:
+        if not self.allocation:
+            return self.own_id_names_one_run(allocation)
+        if (pointer := self.attributes.get(self.allocation)) is None:
+            return self.allocation in self.facts.run_ids
+        built_in = {"/sub": "sub"} | {at: name for name, at in self.facts.attributes.items()}
+        # If Carnet does not know the claim, it believes the policy: `allocation` is meant to name one run.
+        return pointer not in built_in or built_in[pointer] in self.facts.run_ids
+
+    def check_ids_for_bridge(self, path: DataPath) -> Problems:
+        """For `check_settings`, on a platform that has a bridge."""
+        if self.reported_by is not None and self.allocation not in (None, *self.facts.run_ids):
+            message = "a bridge knows allocations by the cluster's own ids, and would stop any others"
+            yield Problem((*path, "allocation"), f"{message}: remove `allocation` or `reported_by`")
+
+    # The rest of `Source`, from the facts
+
+    @property
+    def places_on_agents(self) -> bool:
+        return False
+
+    @property
+    def stable_attributes(self) -> Sequence[str]:
+        return self.facts.stable_attributes
+
+    @property
+    def guards(self) -> Sequence[Guard]:
+        return self.facts.guards
+
+    @property
+    def always_contains(self) -> Mapping[str, str]:
+        return self.facts.always_contains
 
 
 def legal_allocation_id(allocation: str) -> str:
+    """Returns `allocation`, or raises `Refusal` if it is empty or too long."""
     if not 0 < len(allocation.encode()) <= MAX_ALLOCATION_ID:
         raise Refusal(Code.INVALID_ATTRIBUTE, f"an allocation's id takes 1 to {MAX_ALLOCATION_ID} bytes")
     return allocation
-
-
-def names_one_run(source: Source, allocation: str) -> bool:
-    """A stop is final, so it must not fall on an id that the next run will carry too."""
-    if isinstance(source, SchedulerSource):
-        return True
-    if source.allocation:
-        pointer = source.attributes.get(source.allocation)
-        built_in = {"/sub": "sub"} | {at: name for name, at in _POINTERS.get(type(source), {}).items()}
-        if pointer is not None and pointer not in built_in:
-            return True  # a claim that only the policy's writer knows
-        return built_in.get(pointer or "", source.allocation) in _RUN_IDS
-    if isinstance(source, KubernetesSource):
-        return not allocation.startswith("system:serviceaccount:")
-    if isinstance(source, AwsSource):
-        return ":instance/" in allocation
-    return isinstance(source, NomadSource | GitHubSource | GitLabSource)
-
-
-def _allocation_choices(source: TokenSource) -> list[tuple[str, ...]]:
-    match source:
-        case TokenSource(allocation=str(name)):
-            return [(name,)]
-        case NomadSource():
-            return [("allocation_id",)]
-        case KubernetesSource():
-            return [("pod_uid",), ("sub",)] if source.allow_unbound else [("pod_uid",)]
-        case GitHubSource():
-            return [("check_run_id",), ("run_id", "run_attempt")]
-        case GitLabSource():
-            return [("job_id",)]
-        case AwsSource():
-            return [("instance_arn",), ("role_arn",)]
-    return [("sub",)]
-
-
-def _follow(value: object, pointer: str) -> object:
-    for step in _steps(pointer):
-        if isinstance(value, list):
-            value = {str(index): member for index, member in enumerate(value)}
-        value = value.get(step) if isinstance(value, Mapping) else None
-    return value
-
-
-@lru_cache(maxsize=1024)
-def _steps(pointer: str) -> tuple[str, ...]:
-    return tuple(step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:])
-
-
-def _flatten(value: object) -> str | list[str] | None:
-    if isinstance(value, list):
-        return [text for member in value if (text := _text(member)) is not None]
-    return _text(value)
-
-
-def _text(value: object) -> str | None:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    return str(value) if isinstance(value, str | int | float) else None

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from carnet.authn.caller import Via
+from carnet.common.conditions import Attributes
 from carnet.common.schema import Lenient
-from carnet.policy.model import Attributes
 from carnet.revocation.blocks import Block
 
 

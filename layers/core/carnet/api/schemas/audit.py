@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from carnet.policy.model import Attributes
+from carnet.common.conditions import Attributes
 
 AUDIT_MARK = "carnet-audit"  # the line's `message`; a log filter finds audit lines by this one term
 

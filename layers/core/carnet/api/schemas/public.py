@@ -2,14 +2,15 @@
 
 from typing import Literal
 
+from carnet.common.conditions import Attributes
 from carnet.common.schema import Lenient, Strict
-from carnet.policy.model import Attributes
 
 TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 JWT_TYPE = "urn:ietf:params:oauth:token-type:jwt"
 ID_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:id_token"
 ACCESS_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:access_token"
-AGENT_SCHEME = "Carnet-Agent"
+AGENT_SCHEME = "Carnet-Agent"  # in `Authorization`, before an agent's proof
+PROOF_TYPE = "carnet-agent+jwt"  # the `typ` of that proof
 
 
 class ErrorReply(Lenient):

@@ -1,6 +1,5 @@
 """AWS STS, and stores that speak its protocol. The call is unsigned: our JWT is the only proof."""
 
-import json
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +13,8 @@ from botocore.exceptions import ClientError
 from carnet.api.schemas.public import Credential
 from carnet.common.errors import CloudRefusal, Failure
 from carnet.common.schema import Lenient
+from carnet.identities.aws import PARTITIONS, AwsIdentity
 from carnet.issuing.clouds.calls import CloudCredential, Deadline, DoubtfulRefusal, Secret, nonsense, verdict
-from carnet.policy.model import AwsIdentity
 from carnet.runtime import aws
 
 STS = "AWS STS"
@@ -24,8 +23,6 @@ STS = "AWS STS"
 _PASSING = {"IDPCommunicationError", "RequestLimitExceeded", "Throttling", "ThrottlingException"}
 # Means a missing provider, but also that STS failed to fetch our keys.
 _DOUBTFUL = "InvalidIdentityToken"
-# For a role in another partition than ours: how that partition's regions begin, and one of them.
-_PARTITIONS = {"aws-cn": ("cn-", "cn-north-1"), "aws-us-gov": ("us-gov-", "us-gov-west-1")}
 _ROLE_ARN = re.compile(r"arn:(?P<partition>[a-z-]+):iam::(?P<account>[0-9]{12}):")
 
 
@@ -50,12 +47,10 @@ class AwsSts:
             "RoleArn": identity.role_arn,
             "RoleSessionName": session_name,
             "WebIdentityToken": jwt,
-            "DurationSeconds": identity.seconds,
+            "DurationSeconds": identity.ttl_seconds,
         }
-        if (policy := identity.session_policy) is not None:
-            request["Policy"] = (
-                policy if isinstance(policy, str) else json.dumps(policy, separators=(",", ":"))
-            )
+        if (policy := identity.session_policy_text) is not None:
+            request["Policy"] = policy
         role = _ROLE_ARN.match(identity.role_arn)
         region = identity.region or _default_region(role["partition"] if role else None)
 
@@ -84,6 +79,16 @@ class AwsSts:
         return aws.client("sts", self._timeout, attempts=1, region=region, endpoint=endpoint)
 
 
+def aws_sdk_settings(identity: AwsIdentity, session_name: str) -> dict[str, str]:
+    settings = {
+        "role_arn": identity.role_arn,
+        "session_name": session_name,
+        "region": identity.region,
+        "sts_endpoint": identity.sts_endpoint,
+    }
+    return {name: value for name, value in settings.items() if value}
+
+
 def _call(client: Any, request: dict[str, object]) -> _Session:
     try:
         return msgspec.convert(client.assume_role_with_web_identity(**request)["Credentials"], _Session)
@@ -101,7 +106,7 @@ def _judge(error: ClientError) -> Failure:
 def _default_region(partition: str | None) -> str:
     """The function's own region, if the role can be assumed there."""
     own = os.environ.get("AWS_DEFAULT_REGION", "us-east-1")
-    own_partition = next((name for name, (start, _) in _PARTITIONS.items() if own.startswith(start)), "aws")
-    if partition in _PARTITIONS and partition != own_partition:
-        return _PARTITIONS[partition][1]
+    own_partition = next((name for name, (start, _) in PARTITIONS.items() if own.startswith(start)), "aws")
+    if partition in PARTITIONS and partition != own_partition:
+        return PARTITIONS[partition].default_region
     return "us-east-1" if partition == "aws" and own_partition != "aws" else own

@@ -13,6 +13,7 @@ from carnet.api.schemas.public import Credential
 from carnet.common.errors import CloudRefusal, Code, Failure, Refusal, Unavailable
 from carnet.common.limits import DAY, KIB
 from carnet.common.schema import Lenient, decode_json
+from carnet.identities.gcp import GOOGLE_IAM, GOOGLE_STS
 from carnet.runtime import http
 from carnet.runtime.settings import Settings
 
@@ -32,8 +33,8 @@ _BUSY_STATUSES = {408, 429}
 class CloudSettings(Settings, frozen=True, kw_only=True):
     cloud_timeout: float = 1.5  # seconds for all tries together: boto3 waits 2 for our whole reply
     cloud_ca_pem: str | None = None  # trusted for Google and Entra, in place of the public CAs
-    google_sts_url: str = "https://sts.googleapis.com"
-    google_iam_url: str = "https://iamcredentials.googleapis.com"
+    google_sts_url: str = GOOGLE_STS
+    google_iam_url: str = GOOGLE_IAM
     entra_url: str = "https://login.microsoftonline.com"
 
 

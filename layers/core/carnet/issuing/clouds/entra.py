@@ -4,6 +4,7 @@ from urllib.parse import quote
 
 from carnet.common.errors import Failure
 from carnet.common.schema import Lenient
+from carnet.identities.azure import AzureIdentity
 from carnet.issuing.clouds.calls import (
     CloudCredential,
     CloudSettings,
@@ -13,7 +14,6 @@ from carnet.issuing.clouds.calls import (
     read,
     verdict,
 )
-from carnet.policy.model import AzureIdentity
 from carnet.runtime.http import Reply
 
 ENTRA = "Microsoft Entra"
@@ -40,6 +40,10 @@ def entra_token(
     }
     token = Endpoint(ENTRA, url, _judge, settings.cloud_ca_pem).post_form(request, deadline)
     return bearer(token.access_token, identity.scope, now + token.expires_in)
+
+
+def entra_sdk_settings(identity: AzureIdentity) -> dict[str, str]:
+    return {"tenant_id": identity.tenant_id, "client_id": identity.client_id, "scope": identity.scope}
 
 
 def _judge(reply: Reply) -> Failure:

@@ -2,13 +2,13 @@
 
 from datetime import datetime
 from typing import Annotated
-from urllib.parse import quote
 
 import msgspec
 
 from carnet.api.schemas.public import ACCESS_TOKEN_TYPE, JWT_TYPE, TOKEN_EXCHANGE
 from carnet.common.errors import Failure
 from carnet.common.schema import Lenient
+from carnet.identities.gcp import GcpIdentity, impersonation_url, token_url
 from carnet.issuing.clouds.calls import (
     CloudCredential,
     CloudSettings,
@@ -20,7 +20,6 @@ from carnet.issuing.clouds.calls import (
     read,
     verdict,
 )
-from carnet.policy.model import GcpIdentity
 from carnet.runtime.http import Reply
 
 GOOGLE = "Google"
@@ -53,21 +52,28 @@ def google_token(
         "subject_token_type": JWT_TYPE,
         "subject_token": jwt,
     }
-    sts = Endpoint(GOOGLE, f"{settings.google_sts_url}/v1/token", _judge, settings.cloud_ca_pem)
+    sts = Endpoint(GOOGLE, token_url(settings.google_sts_url), _judge, settings.cloud_ca_pem)
     federated = sts.post_form(exchange, deadline)
     if not identity.service_account:
         return bearer(federated.access_token, scope, now + federated.expires_in)
 
-    account = f"projects/-/serviceAccounts/{quote(identity.service_account, safe='@')}"
-    token = sts._replace(url=f"{settings.google_iam_url}/v1/{account}:generateAccessToken").post(
+    token = sts._replace(url=impersonation_url(identity.service_account, settings.google_iam_url)).post(
         {"Authorization": f"Bearer {federated.access_token}", "Content-Type": "application/json"},
-        msgspec.json.encode({"scope": scopes, "lifetime": f"{identity.seconds}s"}),
+        msgspec.json.encode({"scope": scopes, "lifetime": f"{identity.ttl_seconds}s"}),
         _Impersonated,
         deadline,
     )
     if token.expire_time.timestamp() <= now:
         raise nonsense(GOOGLE, 200)
     return bearer(token.access_token, scope, token.expire_time.timestamp())
+
+
+def google_sdk_settings(settings: CloudSettings, identity: GcpIdentity) -> dict[str, str]:
+    found = {"audience": identity.audience, "token_url": token_url(settings.google_sts_url)}
+    if account := identity.service_account:
+        found["service_account"] = account
+        found["impersonation_url"] = impersonation_url(account, settings.google_iam_url)
+    return found
 
 
 def _judge(reply: Reply) -> Failure:

@@ -3,21 +3,21 @@
 from carnet.agents.agent_ids import MAX_AGENT_ID
 from carnet.common import names
 from carnet.common.errors import quoted
-from carnet.common.problems import DataPath, Problem, warning
-from carnet.common.templates import placeholders
-from carnet.common.text_checks import Problems, check_exact, check_syntax
-from carnet.identities.template_checks import TemplateChecker, shortest
+from carnet.common.problems import DataPath, Problem, Problems, warning
+from carnet.common.templates import placeholders, shortest
+from carnet.common.text_checks import check_exact, check_syntax
+from carnet.identities.template_checks import TemplateChecker
 from carnet.policy.checks.conditions import check_where
-from carnet.policy.checks.sources import selectors, unknown_source
-from carnet.policy.model import JwtAttestor, Policy, TokenSource
+from carnet.policy.checks.sources import unknown_source
+from carnet.policy.model import JwtAttestor, Policy
+from carnet.sources.base import TokenSource
 
 
 def check_attestors(policy: Policy) -> Problems:
     for_workloads = {
         (issuer, source.audience): name
-        for name, source in policy.sources.items()
-        if isinstance(source, TokenSource)
-        for issuer in selectors(source)
+        for name, source in policy.token_sources.items()
+        for issuer in source.selectors
     }
     for name, attestor in policy.attestors.items():
         path: DataPath = ("attestors", name)
@@ -32,7 +32,7 @@ def check_attestors(policy: Policy) -> Problems:
             yield Problem((*path, "source"), "a scheduler has no tokens to show: use `type: join_token`")
             continue
         yield from check_exact((*path, "audience"), attestor.audience)
-        pairs = ((issuer, attestor.audience) for issuer in selectors(source))
+        pairs = ((issuer, attestor.audience) for issuer in source.selectors)
         if other := next(filter(None, map(for_workloads.get, pairs)), None):
             message = f"a workload's token for the source {quoted(other)} would pass as evidence"
             yield Problem((*path, "audience"), f"{message}: use an audience of its own, such as carnet-agent")
@@ -43,13 +43,13 @@ def check_attestors(policy: Policy) -> Problems:
             yield from _namespace((*path, "path"), attestor.path, policy, name)
 
 
-def _id_path(path: DataPath, template: str, policy: Policy, callers: TemplateChecker) -> Problems:
+def _id_path(path: DataPath, template: str, policy: Policy, templates: TemplateChecker) -> Problems:
     root, *segments = template.split("/")
     if root or not segments or "" in segments:
         fix = "start it with /, and give each segment a name, as in /hosts/${sub}"
         yield Problem(path, f"{quoted(template)} is not the path of an ID: {fix}")
     for segment in filter(None, segments):
-        yield from callers.check(path, segment, names.SEGMENT, names.SEGMENT, "a segment of an ID")
+        yield from templates.check(path, segment, names.SEGMENT, names.SEGMENT, "a segment of an ID")
     if len(names.spiffe_id(policy.trust_domain) + shortest(template)) > MAX_AGENT_ID:
         yield Problem(path, f"an ID may take {MAX_AGENT_ID} bytes: shorten this path")
     if not set(placeholders(template)) - {"source"}:

@@ -9,9 +9,8 @@ from collections.abc import Iterable, Iterator
 from itertools import combinations_with_replacement
 
 from carnet.common.errors import quoted
-from carnet.common.problems import Problem
+from carnet.common.problems import Problem, Problems
 from carnet.common.templates import PLACEHOLDER
-from carnet.common.text_checks import Problems
 
 # With no bound on the groups, no method is near linear. Names of up to five segments cannot pass it.
 MAX_LAYOUTS = 32

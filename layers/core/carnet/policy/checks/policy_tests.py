@@ -7,16 +7,17 @@ from typing import NamedTuple
 import msgspec
 
 from carnet.authn.caller import Caller, Via
+from carnet.common.conditions import Glob, Mismatch, Value
 from carnet.common.errors import Code, Refusal, quoted
-from carnet.common.problems import DataPath, Problem, warning
+from carnet.common.problems import DataPath, Problem, Problems, warning
 from carnet.common.templates import placeholders
-from carnet.common.text_checks import Problems
-from carnet.policy.checks.sources import unknown_attribute, unknown_source
-from carnet.policy.decide import NOTHING_REVOKED, OutputFormat, decide
+from carnet.identities.facts import OutputFormat
+from carnet.policy.checks.sources import unknown_source
+from carnet.policy.decide import NOTHING_REVOKED, decide
 from carnet.policy.index import PolicyIndex
-from carnet.policy.matching import Mismatch
-from carnet.policy.model import CompiledPolicy, Glob, Policy, PolicyTest, TokenSource, Value
-from carnet.sources.base import allocation_of, has_attribute
+from carnet.policy.model import CompiledPolicy, Policy, PolicyTest
+from carnet.sources.base import TokenSource
+from carnet.sources.problems import unknown_attribute
 
 ANY_ALLOCATION = "allocation"  # for a test that gives no attribute to name one
 _RULES_EXAMINED = 2000  # for each failed test
@@ -44,7 +45,7 @@ def check_tests(policy: Policy) -> Problems:
             yield unknown_source((*path, "source"), policy, test.source)
             continue
         for name in test.attributes:
-            if not has_attribute(source, name):
+            if not source.has_attribute(name):
                 yield unknown_attribute((*path, "attributes", name), test.source, source, name)
         if test.expect == "deny" and test.identity.rpartition("/")[2] not in declared:
             message = f"no workload has the identity {quoted(test.identity)}, so this test proves little"
@@ -86,7 +87,7 @@ def _caller(policy: Policy, test: PolicyTest) -> Caller:
     source, allocation = policy.sources[test.source], ANY_ALLOCATION
     if isinstance(source, TokenSource):
         with suppress(Refusal):
-            allocation = allocation_of(source, test.attributes)
+            allocation = source.allocation_of(test.attributes)
     return Caller(test.source, allocation, test.attributes, Via())
 
 
@@ -117,7 +118,7 @@ def _doubt(index: PolicyIndex, caller: Caller, test: PolicyTest, refusal: Refusa
             needed = placeholders(entry.workload + msgspec.json.encode(identity).decode()) if identity else []
             source = index.policy.sources[test.source]
             if left_out := [
-                name for name in needed if has_attribute(source, name) and name not in caller.values
+                name for name in needed if source.has_attribute(name) and name not in caller.values
             ]:
                 return (
                     f"a rule matches, and this is denied only for lack of {left_out[0]}: add it to the test"

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from carnet.common import names
 from carnet.common.errors import quoted
-from carnet.common.problems import DataPath, Problem
-from carnet.common.templates import PLACEHOLDER, placeholders
-from carnet.common.text_checks import Problems, check_syntax
-from carnet.identities.template_checks import TemplateChecker, shortest
+from carnet.common.problems import DataPath, Problem, Problems
+from carnet.common.templates import PLACEHOLDER, placeholders, shortest
+from carnet.common.text_checks import check_syntax
+from carnet.identities.template_checks import TemplateChecker
 from carnet.policy.checks.collisions import Name, check_collisions
 from carnet.policy.checks.conditions import Sources, check_exception, check_where
 from carnet.policy.checks.identities import check_identity
@@ -20,13 +20,13 @@ def check_workloads(policy: Policy) -> Problems:
     for name, workload in policy.workloads.items():
         path: DataPath = ("workloads", name)
         sources = _known(policy, [source for rule in workload.match for source in rule.sources])
-        callers = TemplateChecker(sources, frozenset(placeholders(name)))
+        templates = TemplateChecker(sources, frozenset(placeholders(name)))
         if len(name) > names.MAX_SPIFFE_ID:
             yield Problem(path, f"a subject may take {names.MAX_SPIFFE_ID} bytes: shorten this name")
             continue
         spellings = list(_spellings(name, sources))
         all_names += spellings
-        yield from _name(path, name, workload, callers)
+        yield from _name(path, name, workload, templates)
         if any(segments[0] == names.RESERVED_ROOT for _, segments in spellings):
             yield Problem(
                 path, "this name lies under /spire, which is for agents: start it with another segment"
@@ -43,7 +43,7 @@ def check_workloads(policy: Policy) -> Problems:
         for short_name, identity in workload.identities.items():
             here = (*path, "identities", short_name)
             yield from check_syntax(here, short_name, names.NAME, "an identity's name")
-            yield from check_identity(here, identity, callers, subject_length=stem + len(short_name))
+            yield from check_identity(here, identity, templates, subject_length=stem + len(short_name))
     yield from check_collisions(all_names)
 
 
@@ -61,7 +61,7 @@ def _spellings(name: str, sources: Sources) -> Iterator[Name]:
         yield name, [source if segment == "${source}" else segment for segment in segments]
 
 
-def _name(path: DataPath, name: str, workload: Workload, callers: TemplateChecker) -> Problems:
+def _name(path: DataPath, name: str, workload: Workload, templates: TemplateChecker) -> Problems:
     segments = name.split("/")
     if "" in segments:
         yield Problem(
@@ -72,9 +72,9 @@ def _name(path: DataPath, name: str, workload: Workload, callers: TemplateChecke
             message = f"in a workload's name ${{...}} fills a whole segment, unlike in {quoted(segment)}"
             yield Problem(path, f"{message}: put a / on each side of it")
         else:
-            yield from callers.check(path, segment, names.SEGMENT, names.SEGMENT, "a segment of a name")
-    tells_sources_apart = len(callers.sources) < 2 or "source" in callers.in_name
-    if callers.in_name and not (tells_sources_apart or workload.same_across_sources):
+            yield from templates.check(path, segment, names.SEGMENT, names.SEGMENT, "a segment of a name")
+    tells_sources_apart = len(templates.sources) < 2 or "source" in templates.in_name
+    if templates.in_name and not (tells_sources_apart or workload.same_across_sources):
         message = "callers of different sources could render this name alike"
         fix = "add a ${source} segment or, if they are the same app, `same_across_sources: true`"
         yield Problem(path, f"{message}: {fix}")

@@ -1,0 +1,81 @@
+"""The `azure` identity: a Microsoft Entra access token, through a federated credential."""
+
+from collections.abc import Sequence
+from typing import Annotated, Self, final
+
+from carnet.common.limits import DAY
+from carnet.common.names import syntax
+from carnet.common.problems import DataPath, Problems
+from carnet.common.schema import described
+from carnet.common.templates import Values
+from carnet.common.text_checks import check_syntax
+from carnet.identities.base import BaseIdentity
+from carnet.identities.claims import JwtContents
+from carnet.identities.facts import (
+    CARNET_TTL_LIMITS,
+    IdentityFacts,
+    OutputFormat,
+    OutputKind,
+    SubjectLimit,
+    TargetName,
+    TokenService,
+)
+from carnet.identities.template_checks import TemplateChecker
+
+ENTRA_AUDIENCE = "api://AzureADTokenExchange"
+
+_GUID = "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_TENANT = syntax(rf"{_GUID}|[a-zA-Z0-9-]+(\.[a-zA-Z0-9-]+)+", "the directory's GUID or one of its domains")
+_CLIENT = syntax(_GUID, "the GUID of the application or managed identity")
+_SCOPE = syntax(r"[!-~]+/\.default", "one resource, followed by /.default")
+
+
+@final
+class AzureIdentity(BaseIdentity, tag="azure", kw_only=True):
+    """An access token of one Entra application or managed identity."""
+
+    tenant_id: Annotated[str, described("The Entra directory's GUID, or one of its domains.")]
+    client_id: Annotated[str, described("The GUID of the application or managed identity.")]
+    scope: Annotated[str, described("The resource that the access token is for, followed by /.default.")] = (
+        "https://management.azure.com/.default"
+    )
+
+    audience = ENTRA_AUDIENCE
+    facts = IdentityFacts(
+        formats=(OutputFormat.JWT, OutputFormat.CREDENTIAL, OutputFormat.ACCESS_TOKEN),
+        output_kind=OutputKind.AZURE_TOKEN_FILE,
+        subject_limit=SubjectLimit("Entra", 600),
+        token_service=TokenService("Microsoft Entra", ENTRA_AUDIENCE),
+    )
+    narrowed_by = None
+    aws_role = None
+    ttl_limits = CARNET_TTL_LIMITS
+
+    def render(self, values: Values) -> Self:
+        """No setting may hold a `${...}`."""
+        return self
+
+    @property
+    def contents(self) -> JwtContents:
+        return JwtContents(self.audience, self.ttl_seconds, {})
+
+    @property
+    def targets(self) -> Sequence[TargetName]:
+        return [TargetName(self.client_id, ignores_case=True)]
+
+    @property
+    def role(self) -> str:
+        return self.client_id
+
+    @property
+    def longest_life(self) -> int:
+        """Entra chooses the access token's lifetime, which can be a day."""
+        return self.ttl_seconds + DAY
+
+    def check(self, path: DataPath, templates: TemplateChecker) -> Problems:
+        yield from check_syntax((*path, "tenant_id"), self.tenant_id, _TENANT, "a tenant")
+        yield from check_syntax((*path, "client_id"), self.client_id, _CLIENT, "a client id")
+        yield from check_syntax((*path, "scope"), self.scope, _SCOPE, "a scope that Entra takes")
+
+    def direct_sdk(self, broker: str, name: str) -> None:
+        return None

@@ -1,0 +1,125 @@
+"""What every type of identity must say. Code outside this folder asks the type, and does not switch on it.
+
+An abstract member has no default, and each type is `@final`, so mypy fails a type that leaves one out.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated, Self
+
+from carnet.common.durations import parse_duration
+from carnet.common.errors import Code, Refusal
+from carnet.common.names import spiffe_id
+from carnet.common.problems import DataPath, Problems
+from carnet.common.schema import Strict, described
+from carnet.common.templates import Values
+from carnet.identities.claims import CertificateContents, JwtContents
+from carnet.identities.facts import DirectSdk, IdentityFacts, TargetName, TtlLimits
+from carnet.identities.template_checks import TemplateChecker
+
+
+class BaseIdentity(Strict, kw_only=True):
+    """One named credential of a workload."""
+
+    ttl: Annotated[str, described("The credential's lifetime, such as 15m or 1h. At most 24h.")] = "1h"
+
+    @property
+    @abstractmethod
+    def facts(self) -> IdentityFacts:
+        """What holds for every identity of this type. A type sets it as a class attribute."""
+
+    # Issuing
+
+    @abstractmethod
+    def render(self, values: Values) -> Self:
+        """A copy with every `${...}` filled in. Raises `Refusal` if a value does not fit where it goes."""
+
+    @property
+    @abstractmethod
+    def contents(self) -> JwtContents | CertificateContents:
+        """What Carnet signs for this identity, once it is rendered."""
+
+    @property
+    @abstractmethod
+    def narrowed_by(self) -> str | None:
+        """The setting, if any, that applies only when Carnet calls the cloud. No JWT is given out then."""
+
+    # What it gives access to
+
+    @property
+    @abstractmethod
+    def targets(self) -> Sequence[TargetName]:
+        """The role, account, audience or DNS names that it gives access to, for `policy who` and `diff`."""
+
+    @property
+    @abstractmethod
+    def role(self) -> str | None:
+        """The cloud's principal that it acts as, for the audit record."""
+
+    # Taking access away
+
+    @property
+    @abstractmethod
+    def longest_life(self) -> int:
+        """For how many seconds after it is issued it can still give access. `block` prints this.
+
+        A JWT for a cloud can be exchanged in its last second, for a credential with a lifetime of its own.
+        """
+
+    @property
+    @abstractmethod
+    def aws_role(self) -> str | None:
+        """The IAM role, if any, whose open sessions an operator can end after a stop or a block."""
+
+    # Load-time checks
+
+    @property
+    @abstractmethod
+    def ttl_limits(self) -> TtlLimits:
+        """The range that `ttl` must be in."""
+
+    @abstractmethod
+    def check(self, path: DataPath, templates: TemplateChecker) -> Problems:
+        """Everything that would be refused and can be known before a request.
+
+        Each setting that `render` fills in must go through `templates`.
+        """
+
+    # `carnet snippet`
+
+    @abstractmethod
+    def direct_sdk(self, broker: str, name: str) -> DirectSdk | None:
+        """How a stock SDK asks `broker` for the identity `name`, or None if no SDK can."""
+
+    # The same for every type
+
+    @property
+    def type(self) -> str:
+        """Its `type` in a policy."""
+        return str(self.__struct_config__.tag)
+
+    @property
+    def ttl_seconds(self) -> int:
+        return parse_duration(self.ttl)
+
+    @property
+    def valid_ttl_seconds(self) -> int | None:
+        """For `check`, which also runs when `ttl` is wrong: None if it is no duration, or is out of range."""
+        with suppress(ValueError):
+            if self.ttl_limits.least <= self.ttl_seconds <= self.ttl_limits.most:
+                return self.ttl_seconds
+        return None
+
+    @property
+    def target(self) -> str:
+        """`targets`, as one text."""
+        return ",".join(target.name for target in self.targets)
+
+    def subject(self, trust_domain: str, workload: str, name: str) -> str:
+        """Its SPIFFE ID. Raises `Refusal` if that is longer than its verifier allows."""
+        subject, limit = spiffe_id(trust_domain, workload, name), self.facts.subject_limit
+        if len(subject) > limit.length:
+            message = f"the subject is {len(subject)} bytes, and {limit.set_by} allows {limit.length}"
+            raise Refusal(Code.INVALID_ATTRIBUTE, message)
+        return subject

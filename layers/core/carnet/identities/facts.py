@@ -1,0 +1,95 @@
+"""The small types in which each type of identity gives its answers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from carnet.common.limits import MAX_TTL
+from carnet.common.names import MAX_SPIFFE_ID
+
+
+class OutputFormat(Enum):
+    """What a caller asks to be given. Each value is how a message names it."""
+
+    JWT = "a JWT"
+    CREDENTIAL = "a cloud's credential"
+    AWS_CREDENTIALS = "AWS credentials"
+    ACCESS_TOKEN = "an access token"
+    CERTIFICATE = "a certificate"
+    ANY = "anything"  # for `policy test` and `explain`; nothing is ever signed in this format
+
+
+class OutputKind(Enum):
+    """Where a workload's libraries look for a credential. The agent has an output for each."""
+
+    TOKEN = auto()
+    AWS_PROFILE = auto()
+    GOOGLE_CREDENTIALS = auto()
+    AZURE_TOKEN_FILE = auto()
+    CERTIFICATE_DIRECTORY = auto()
+
+
+class SubjectLimit(NamedTuple):
+    set_by: str
+    length: int  # in bytes
+
+
+SPIFFE_SUBJECT_LIMIT = SubjectLimit("SPIFFE", MAX_SPIFFE_ID)
+
+
+class TokenService(NamedTuple):
+    """The cloud service that exchanges this type's JWT for a credential."""
+
+    name: str
+    audience: str  # what the `aud` of a JWT for it starts with
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdentityFacts:
+    """No field has a default, so a new type has to state each one."""
+
+    formats: tuple[OutputFormat, ...]
+    output_kind: OutputKind
+    subject_limit: SubjectLimit
+    token_service: TokenService | None
+
+
+class TtlLimits(NamedTuple):
+    """In seconds."""
+
+    set_by: str
+    least: int
+    most: int
+
+
+CARNET_TTL_LIMITS = TtlLimits("Carnet", 1, MAX_TTL)
+
+
+@dataclass(frozen=True)
+class TargetName:
+    """One thing that an identity gives access to, and how to compare it with the name in a query."""
+
+    name: str  # may hold `${...}`
+    ignores_case: bool
+    separator: str = "/"  # no value of a `${...}` can hold this character
+
+    def spelled_like(self, query: str) -> str:
+        """The spelling of `name` to compare with `query`, where people have several."""
+        return self.name
+
+
+class SdkFile(NamedTuple):
+    """A JSON file that tells an SDK where the platform's token is."""
+
+    name: str  # without `.json`
+    content: Callable[[str], Mapping[str, object]]  # from the token's path
+
+
+class DirectSdk(NamedTuple):
+    """The settings with which a stock SDK calls the broker itself, with no agent."""
+
+    note: str  # for the top of a snippet
+    variables: Mapping[str, str]
+    path_variable: str  # holds the path of `file` or, if there is none, the path of the platform's token
+    file: SdkFile | None

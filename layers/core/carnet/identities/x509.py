@@ -1,0 +1,78 @@
+"""The `x509` identity: a certificate for mutual TLS, which is also an X509-SVID."""
+
+from collections.abc import Sequence
+from typing import Annotated, Self, final
+
+from msgspec.structs import replace
+
+from carnet.common import names
+from carnet.common.errors import quoted
+from carnet.common.problems import DataPath, Problem, Problems
+from carnet.common.schema import described
+from carnet.common.templates import Values, render_whole
+from carnet.identities.base import BaseIdentity
+from carnet.identities.claims import CertificateContents
+from carnet.identities.facts import (
+    CARNET_TTL_LIMITS,
+    SPIFFE_SUBJECT_LIMIT,
+    IdentityFacts,
+    OutputFormat,
+    OutputKind,
+    TargetName,
+)
+from carnet.identities.template_checks import TemplateChecker
+
+MAX_DNS_NAMES = 100
+
+
+@final
+class X509Identity(BaseIdentity, tag="x509", kw_only=True):
+    """A certificate for the key in the caller's CSR."""
+
+    dns_names: Annotated[
+        list[str], described("DNS names for the certificate. A name may hold ${attribute}.")
+    ] = []
+
+    facts = IdentityFacts(
+        formats=(OutputFormat.CERTIFICATE,),
+        output_kind=OutputKind.CERTIFICATE_DIRECTORY,
+        subject_limit=SPIFFE_SUBJECT_LIMIT,
+        token_service=None,
+    )
+    narrowed_by = None
+    role = None
+    aws_role = None
+    ttl_limits = CARNET_TTL_LIMITS
+
+    def render(self, values: Values) -> Self:
+        rendered = [
+            render_whole(name, values, "a DNS name", names.DNS_LABEL, names.DNS_NAME)
+            for name in self.dns_names
+        ]
+        return replace(self, dns_names=rendered)
+
+    @property
+    def contents(self) -> CertificateContents:
+        return CertificateContents(self.dns_names)
+
+    @property
+    def targets(self) -> Sequence[TargetName]:
+        return [TargetName(name, ignores_case=False, separator=".") for name in self.dns_names]
+
+    @property
+    def longest_life(self) -> int:
+        return self.ttl_seconds
+
+    def check(self, path: DataPath, templates: TemplateChecker) -> Problems:
+        path = (*path, "dns_names")
+        if len(self.dns_names) > MAX_DNS_NAMES:
+            yield Problem(path, f"a certificate takes {MAX_DNS_NAMES} DNS names at most: remove some")
+        for at, name in enumerate(self.dns_names):
+            yield from templates.check((*path, at), name, names.DNS_LABEL, names.DNS_NAME, "a DNS name")
+            yield from templates.check_unambiguous((*path, at), name, names.DNS_LABEL)
+            if name.rpartition(".")[2].isdecimal():
+                message = f"{quoted(name)} is an address, which no client seeks here"
+                yield Problem((*path, at), f"{message}: give a name")
+
+    def direct_sdk(self, broker: str, name: str) -> None:
+        return None

@@ -1,0 +1,107 @@
+"""Kubernetes service account tokens."""
+
+from collections.abc import Sequence
+from typing import Annotated, final
+
+from carnet.common.conditions import Attributes, Glob
+from carnet.common.errors import Code, Refusal
+from carnet.common.limits import MAX_PLATFORM_TOKEN_LIFE
+from carnet.common.names import syntax
+from carnet.common.problems import DataPath, Problems
+from carnet.common.schema import described
+from carnet.common.text_checks import check_syntax
+from carnet.sources.base import TokenSource
+from carnet.sources.claims import Claims, RegisteredClaims
+from carnet.sources.facts import (
+    OWNER_IS_SUBJECT,
+    Recognised,
+    SourceFacts,
+    Starter,
+)
+from carnet.sources.problems import audience_of_another
+
+_API = "the Kubernetes API"
+_SECRET_TOKEN_CLAIM = "kubernetes.io/serviceaccount/namespace"  # only in the old tokens that Secrets hold
+_PROJECT_A_TOKEN = "project a token of its own, with an audience for Carnet, as `carnet snippet` prints"
+_LABEL_KEY = syntax(
+    r"([a-z0-9.-]{1,253}/)?[a-zA-Z0-9]([a-zA-Z0-9_.-]{0,61}[a-zA-Z0-9])?", "a label's key, such as app"
+)
+
+
+@final
+class KubernetesSource(TokenSource, tag="kubernetes", kw_only=True):
+    """A Kubernetes or OpenShift cluster."""
+
+    allow_unbound: Annotated[bool, described("Accept tokens that are bound to no pod.")] = False
+    app_label: Annotated[
+        str | None,
+        described("The pod label by which the webhook gives each app a service account of its own."),
+    ] = None
+
+    facts = SourceFacts(
+        attributes={
+            "namespace": "/kubernetes.io/namespace",
+            "service_account": "/kubernetes.io/serviceaccount/name",
+            "pod": "/kubernetes.io/pod/name",
+            "pod_uid": "/kubernetes.io/pod/uid",
+            "node": "/kubernetes.io/node/name",
+        },
+        allocation_from=[("pod_uid",)],
+        run_ids=("pod_uid",),
+        stable_attributes=("namespace", "service_account"),
+        owner_ids=OWNER_IS_SUBJECT,
+        hosted_issuers=[],
+        guards=[],
+        default_audiences={
+            "https://kubernetes.default.svc": _API,
+            "https://kubernetes.default.svc.cluster.local": _API,
+        },
+        always_contains={"sub": ":"},
+        how_to_set_audience="project a service account token with `audience: {}`",
+        starter=Starter(
+            match=[("namespace",), ("service_account",)], name_from=("namespace", "service_account")
+        ),
+    )
+
+    @property
+    def allocation_from(self) -> Sequence[tuple[str, ...]]:
+        """A token that is bound to no pod has only its service account."""
+        return [*self.facts.allocation_from, ("sub",)] if self.allow_unbound else self.facts.allocation_from
+
+    def check_caller(self, attributes: Attributes) -> None:
+        if not self.allow_unbound and not attributes.get("pod_uid"):
+            fix = "bind it, or set allow_unbound on the source"
+            raise Refusal(Code.INVALID_ATTRIBUTE, f"the token has no pod_uid to tie it to a pod: {fix}")
+
+    def own_id_names_one_run(self, allocation: str) -> bool:
+        return not allocation.startswith("system:serviceaccount:")
+
+    def check_settings(self, path: DataPath) -> Problems:
+        yield from self.check_ids_for_bridge(path)
+        # An API server's own audience is its issuer, unless it was given another.
+        if self.audience in self.issuers and self.audience not in self.facts.default_audiences:
+            yield audience_of_another((*path, "audience"), _API)
+        if self.app_label is not None:
+            yield from check_syntax((*path, "app_label"), self.app_label, _LABEL_KEY, "a Kubernetes label")
+
+    @classmethod
+    def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
+        if attribute == "service_account" and isinstance(value, str) and set(value) & set(":/"):
+            return "this is the account's name alone: match its namespace with `namespace`"
+        return None
+
+    @classmethod
+    def recognise(cls, claims: Claims, registered: RegisteredClaims) -> Recognised | None:
+        if _SECRET_TOKEN_CLAIM in claims:
+            problem = "this is a service account's Secret, which never expires and names no pod"
+            return Recognised(problems=[f"{problem}: {_PROJECT_A_TOKEN}"])
+        if "kubernetes.io" not in claims:
+            return None
+        if not isinstance(binding := claims["kubernetes.io"], dict):
+            return Recognised()
+        if "warnafter" in binding and (registered.exp or 0) - (registered.iat or 0) > MAX_PLATFORM_TOKEN_LIFE:
+            problem = (
+                "Kubernetes stretches the pod's default token, and any other asked for 3607 s, to a year"
+            )
+            return Recognised(problems=[f"{problem}: {_PROJECT_A_TOKEN}, and another `expirationSeconds`"])
+        return Recognised(settings={} if "pod" in binding else {"allow_unbound": True})

@@ -1,0 +1,69 @@
+"""HashiCorp Nomad's workload identities."""
+
+from typing import final
+
+from carnet.common.conditions import Attributes, Glob, listed
+from carnet.common.problems import DataPath, Problems
+from carnet.sources.base import TokenSource
+from carnet.sources.claims import Claims, RegisteredClaims
+from carnet.sources.facts import OWNER_IS_SUBJECT, Recognised, SourceFacts, Starter
+
+_NOMAD_API_AUDIENCE = "nomadproject.io"
+
+
+@final
+class NomadSource(TokenSource, tag="nomad"):
+    """A Nomad cluster."""
+
+    facts = SourceFacts(
+        attributes={
+            "namespace": "/nomad_namespace",
+            "job": "/nomad_job_id",
+            "task": "/nomad_task",
+            "service": "/nomad_service",
+            "allocation_id": "/nomad_allocation_id",
+        },
+        allocation_from=[("allocation_id",)],
+        run_ids=("allocation_id",),
+        stable_attributes=("namespace", "job"),
+        owner_ids=OWNER_IS_SUBJECT,
+        hosted_issuers=[],
+        guards=[],
+        default_audiences={_NOMAD_API_AUDIENCE: "Nomad's own API"},
+        always_contains={"sub": ":"},
+        how_to_set_audience="set `aud = [{}]` in the job's `identity` block",
+        starter=Starter(match=[("namespace",), ("job",)], name_from=("namespace", "job")),
+    )
+
+    def check_caller(self, attributes: Attributes) -> None:
+        return None
+
+    def own_id_names_one_run(self, allocation: str) -> bool:
+        return True
+
+    def check_settings(self, path: DataPath) -> Problems:
+        yield from self.check_ids_for_bridge(path)
+
+    @classmethod
+    def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
+        return None
+
+    @classmethod
+    def recognise(cls, claims: Claims, registered: RegisteredClaims) -> Recognised | None:
+        if "nomad_allocation_id" not in claims:
+            return None
+        problems = []
+        if registered.iss is None:
+            problems.append(
+                "Nomad gives its tokens no `iss` by default: set `oidc_issuer` in each server's config"
+            )
+        if registered.exp is None:
+            problems.append(
+                "Nomad gives its tokens no `exp` by default: set `ttl` in the job's `identity` block"
+            )
+        if listed(registered.aud) == [_NOMAD_API_AUDIENCE]:
+            problems.append(
+                "this is the task's default identity, which is for Nomad's own API: add a named `identity` "
+                "block with `aud` and `ttl`, as `carnet snippet` prints"
+            )
+        return Recognised(problems=problems)

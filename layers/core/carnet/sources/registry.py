@@ -1,0 +1,33 @@
+"""Every type of source. A new type is one file in this folder, and one line in `_TYPES`."""
+
+from functools import reduce
+from operator import or_
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from carnet.sources.base import Source, TokenSource
+
+# `carnet init` takes the first type that recognises a token. `spiffe` looks only at `sub`, and `oidc`
+# recognises any token, so a new type goes before those two.
+_TYPES = (
+    "carnet.sources.nomad:NomadSource",
+    "carnet.sources.kubernetes:KubernetesSource",
+    "carnet.sources.github:GitHubSource",
+    "carnet.sources.gitlab:GitLabSource",
+    "carnet.sources.aws:AwsSource",
+    "carnet.sources.spiffe:SpiffeSource",
+    "carnet.sources.oidc:OidcSource",
+    "carnet.sources.scheduler:SchedulerSource",
+)
+
+SOURCE_TYPES: list[type[Source]] = [resolve_name(name) for name in _TYPES]
+TOKEN_SOURCE_TYPES = [kind for kind in SOURCE_TYPES if issubclass(kind, TokenSource)]
+
+# For code that has a rule or a mismatch, and not the source that it belongs to.
+ALL_GUARDS = [guard for kind in TOKEN_SOURCE_TYPES for guard in kind.facts.guards]
+
+# The decoder needs the union of the types. mypy sees only the base class, so other code can use nothing else.
+if TYPE_CHECKING:
+    AnySource = Source
+else:
+    AnySource = reduce(or_, SOURCE_TYPES)

@@ -1,0 +1,42 @@
+"""A platform that gives its workloads no tokens."""
+
+from typing import Annotated, final
+
+from carnet.common.conditions import Glob
+from carnet.common.problems import DataPath, Problems
+from carnet.common.schema import described
+from carnet.sources.base import ReportedBy, Source
+from carnet.sources.problems import check_attribute_name
+
+
+@final
+class SchedulerSource(Source, tag="scheduler"):
+    """A platform with no tokens: its allocations are registered, and placed on agents."""
+
+    attributes: Annotated[
+        list[str], described("The names of the attributes that its allocations are registered with.")
+    ] = []
+    reported_by: ReportedBy = None
+
+    places_on_agents = True
+    stable_attributes = ()
+    guards = ()
+    always_contains = {}
+
+    @property
+    def attribute_names(self) -> set[str]:
+        return set(self.attributes)
+
+    def has_attribute(self, name: str) -> bool:
+        return name in self.attributes
+
+    def names_one_run(self, allocation: str) -> bool:
+        return True
+
+    def check_settings(self, path: DataPath) -> Problems:
+        for at, name in enumerate(self.attributes):
+            yield from check_attribute_name((*path, "attributes", at), name)
+
+    @classmethod
+    def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
+        return None
