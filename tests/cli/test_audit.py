@@ -92,7 +92,7 @@ def test_follow_shows_each_record_once(module_stack, module_platform, past):
     def meanwhile(_seconds):
         module_stack.exchange(next(tokens), "it")
 
-    with mock.patch("carnet_cli.auditlog.time", SimpleNamespace(time=time.time, sleep=meanwhile)):
+    with mock.patch("carnet_cli.audit_log.time", SimpleNamespace(time=time.time, sleep=meanwhile)):
         result = module_stack.cli("audit", "--follow", "--allocation", "f", "--limit", 3, "--json").ok()
     assert [json.loads(line)["attributes"]["job"] for line in result.out.splitlines()] == ["a", "b", "c"]
 

@@ -1,4 +1,4 @@
-"""The tree of commands. Only the one that was asked for is imported."""
+"""Builds the tree of commands. To start quickly, it imports only the command that is being run."""
 
 import os
 from importlib import import_module
@@ -47,7 +47,7 @@ def root(
 ) -> None:
     """Turn a workload's own token into short-lived cloud credentials, JWTs and certificates.
 
-    Exit status: 0 for success, 1 for a refusal or a failed check, 2 for misuse.
+    Exit status: 0 for success, 1 for a refusal or a failed check, 2 for wrong arguments.
 
     Example: carnet demo
     """

@@ -1,7 +1,8 @@
-"""What `carnet demo` shows. Every line that it prints comes from a real reply, and a wrong one ends it."""
+"""The steps of `carnet demo`. Each result comes from a real reply, and an unexpected reply is an error."""
 
 import json
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +15,55 @@ from google.auth.transport.requests import AuthorizedSession
 from carnet.api import routes
 from carnet.api.schemas.admin import StopRequest
 from carnet.api.schemas.public import JWT_TYPE, TOKEN_EXCHANGE
+from carnet_agent import files
 from carnet_agent.commands.failures import CommandError
+from carnet_authoring.policy_file import load_policy
+from carnet_cli.local_stack import running_stack
 from carnet_cli.operator import Operator
 from carnet_cli.output import say
+from carnet_local.sample import DemoSample
 from carnet_local.stack import LocalStack
 
 BUCKET = "fern-ledger"
-TIMEOUT = 30
+HTTP_TIMEOUT_SECONDS = 30
 
 
-class Demo:
+def write_sample(sample: DemoSample, folder: Path) -> None:
+    for name, text in sample.files.items():
+        files.replace(folder / name, text.encode())
+
+
+def run_demo(sample: DemoSample) -> None:
+    with tempfile.TemporaryDirectory(prefix="carnet-demo-") as scratch:
+        folder = Path(scratch)
+        write_sample(sample, folder)
+        with running_stack(load_policy(folder / "policy.yaml").compiled, port=0) as (stack, operator):
+            say(f"Carnet is up at {stack.url}: its real functions, with stand-ins for the clouds.")
+            say("The Nomad job payments/settle holds nothing but the token that Nomad gave it.")
+            steps = _Steps(stack, operator, folder)
+            steps.write_to_s3(folder / "settle.jwt")
+            steps.upload_to_google(folder / "settle.jwt")
+            steps.second_identity(folder / "settle.jwt")
+            steps.another_job(folder / "report.jwt")
+            steps.stop(folder / "settle.jwt", sample.settle_allocation)
+
+
+class _Steps:
     def __init__(self, stack: LocalStack, operator: Operator, folder: Path) -> None:
         self._stack, self._operator, self._folder = stack, operator, folder
 
     def write_to_s3(self, token_file: Path) -> None:
         _step("1. Unmodified boto3 writes to S3, with two variables and no key")
         settings = {
-            "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{self._stack.url}/v1/aws/credentials/writer",
+            "AWS_CONTAINER_CREDENTIALS_FULL_URI": routes.GET_AWS_CREDENTIALS.url(
+                self._stack.url, identity="writer"
+            ),
             "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": str(token_file),
         }
         os.environ.update(settings)
         for name, value in settings.items():
             _detail(f"{name}={value.removeprefix(f'{self._folder}{os.sep}')}")
-        # The SDK waits two seconds, which a cold local function on a busy machine can exceed.
+        # Warm the function first: the SDK waits only two seconds, and a cold start can take longer.
         self._exchange(token_file, "vault")
         session: Any = boto3.Session()
         caller = session.client("sts").get_caller_identity()["Arn"]
@@ -51,7 +78,7 @@ class Demo:
             "type": "external_account",
             "audience": "uploader",
             "subject_token_type": JWT_TYPE,
-            "token_url": f"{self._stack.url}/v1/token",
+            "token_url": routes.EXCHANGE_TOKEN.url(self._stack.url),
             "credential_source": {"file": str(token_file)},
         }
         (self._folder / "google.json").write_text(json.dumps(account))
@@ -68,7 +95,7 @@ class Demo:
         _step("3. The same job takes another of its identities: a JWT for Vault")
         token = self._expect(token_file, "vault", None)["access_token"]
         discovery = requests.get(
-            f"{self._stack.url}/.well-known/openid-configuration", timeout=TIMEOUT
+            routes.GET_OPENID_CONFIGURATION.url(self._stack.url), timeout=HTTP_TIMEOUT_SECONDS
         ).json()
         key = jwt.PyJWKClient(discovery["jwks_uri"]).get_signing_key_from_jwt(token)
         claims = jwt.decode(token, key, ["RS256"], audience="vault.fern.example", issuer=self._stack.url)
@@ -108,7 +135,9 @@ class Demo:
             "subject_token_type": JWT_TYPE,
             "audience": identity,
         }
-        return requests.post(f"{self._stack.url}/v1/token", form, timeout=TIMEOUT).json()
+        return requests.post(
+            routes.EXCHANGE_TOKEN.url(self._stack.url), form, timeout=HTTP_TIMEOUT_SECONDS
+        ).json()
 
 
 def _step(title: str) -> None:

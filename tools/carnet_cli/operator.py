@@ -1,4 +1,4 @@
-"""Calls to the operator routes, signed with the usual AWS credentials."""
+"""The client for the broker's operator routes. It signs with the user's AWS credentials."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -16,14 +16,14 @@ from carnet.common.errors import Failure
 from carnet.policy.compiled import unpack
 from carnet.policy.index import PolicyIndex
 from carnet_agent.client import Broker, Outgoing, P, all_pages
-from carnet_agent.commands.failures import CommandError
+from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_cli.options import broker_url
 
 _REGION_IN_URL = re.compile(r"\.execute-api\.([a-z0-9-]+)\.amazonaws\.com")
 
 
 class BrokerError(CommandError):
-    """The broker itself answered, with an error."""
+    """An error reply from the broker itself, and not from API Gateway or the network."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(f"{failure.code}: {failure.message}")
@@ -31,7 +31,7 @@ class BrokerError(CommandError):
 
 
 class Operator:
-    """The broker's client with an AWS signature, and with the CAs and proxies that boto3 would use."""
+    """Calls the broker with an AWS signature, using the same CA bundle and proxies as boto3."""
 
     def __init__(self, url: str) -> None:
         self.url = broker_url("--url or CARNET_URL", url)
@@ -45,13 +45,13 @@ class Operator:
         self._broker = Broker(self.url, ca_file=ca_file, proxies=get_environ_proxies(self.url))
 
     def call(self, route: Route[Body, Result], body: Body | None = None, **query: str | None) -> Result:
-        """Raises `BrokerError` if the broker answers with an error, or else `CommandError`."""
+        """Raises `BrokerError` if the broker answers with an error, and `CommandError` for other failures."""
         try:
             return self._broker.call(route, body, authorize=self._signature, query=query)
         except (BotoCoreError, ClientError) as error:
             raise CommandError(f"could not call the broker: {error}") from None
         except Failure as failure:
-            raise self._explained(failure) from None
+            raise self._command_error(failure) from None
 
     def pages(self, route: Route[NoBody, P], **query: str | None) -> Iterator[P]:
         return all_pages(lambda cursor: self.call(route, None, cursor=cursor, **query))
@@ -73,7 +73,7 @@ class Operator:
         SigV4Auth(credentials.get_frozen_credentials(), "execute-api", self.region).add_auth(signed)
         return dict(signed.headers)
 
-    def _explained(self, failure: Failure) -> CommandError:
+    def _command_error(self, failure: Failure) -> CommandError:
         if "request_id" in failure.detail:
             return BrokerError(failure)
         if failure.detail.get("status") == 403:
@@ -82,3 +82,10 @@ class Operator:
                 "and allowed execute-api:Invoke on this route"
             )
         return CommandError(failure.message)
+
+
+def require_operator(url: str | None, advice: str) -> Operator:
+    """For a command whose `--url` is optional. With no URL, raises `Misuse`, which starts with `advice`."""
+    if url is None:
+        raise Misuse(f"{advice} with --url or CARNET_URL")
+    return Operator(url)

@@ -1,10 +1,16 @@
-"""Options that many commands share."""
+"""The options that several commands share, and the parsers of their values."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from carnet.common.durations import parse_duration
+from carnet.common.errors import Refusal
 from carnet.common.limits import MAX_TOKEN
 from carnet.common.urls import is_secure
 from carnet_agent.commands.failures import Misuse
@@ -12,11 +18,13 @@ from carnet_agent.commands.failures import Misuse
 Url = Annotated[str, typer.Option(envvar="CARNET_URL", help="The broker's URL.", show_default=False)]
 OptionalUrl = Annotated[str | None, typer.Option(envvar="CARNET_URL", help="The broker's URL.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+
+_FAR_FUTURE = 2**37  # epoch seconds; later times are capped to this
 
 
 def broker_url(option: str, given: str) -> str:
-    """As the broker's issuer, which never ends in a slash: clouds compare it exactly."""
+    """Checks the URL, and drops a final slash: it is also the issuer, which clouds compare exactly."""
     url = given.strip().rstrip("/")
     if not is_secure(url) or set(url) & set("?#"):
         raise Misuse(
@@ -36,6 +44,29 @@ def name_value_pairs(option: str, pairs: list[str] | None) -> dict[str, str]:
 
 
 def read_token(path: Path) -> str:
-    """Reads enough to tell that a file is too large for a token, and no more."""
+    """Reads a token file. Of a very large file, it reads only enough to fail the size check."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         return file.read(2 * MAX_TOKEN).strip()
+
+
+def parse_time(option: str, text: str) -> float:
+    """Epoch seconds from a duration ago (2h) or an ISO 8601 time, which is UTC unless it has a zone."""
+    text = text.strip()
+    with suppress(ValueError):
+        return max(0, time.time() - parse_duration(text))
+    try:
+        parsed = datetime.fromisoformat(text)
+    except ValueError:
+        raise Misuse(
+            f"{option} takes a time ago, as in 2h, or a time, as in 2026-01-31T09:00Z: {text!r}"
+        ) from None
+    return min(max(0, parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()), _FAR_FUTURE)
+
+
+@contextmanager
+def refusal_is_misuse(prefix: str = "") -> Iterator[None]:
+    """Turns a `Refusal` that the command's own arguments caused into `Misuse`, which exits 2."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise Misuse(prefix + refusal.message) from None

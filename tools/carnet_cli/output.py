@@ -1,4 +1,4 @@
-"""What commands print. Values are shown as text: never as markup, never as control codes."""
+"""Printing helpers. Values are always shown as plain text, never as markup or terminal control codes."""
 
 import json
 import sys
@@ -26,7 +26,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str) -> None:
-    """One row a line, never cut or wrapped, so that an id can be copied or piped."""
+    """Prints each row on one line, never cut or wrapped, so that an id can be copied or piped."""
     cells = [["-" if cell is None or cell == "" else printable(cell) for cell in row] for row in rows]
     if not cells:
         say(empty)
@@ -42,13 +42,13 @@ def timestamp(epoch: float) -> str:
 
 
 def confirm(question: str, *, yes: bool) -> None:
-    """Asks on a terminal, and not otherwise."""
+    """Asks only if stdin is a terminal. Raises `CommandError` if the answer is no."""
     if not yes and sys.stdin.isatty() and not typer.confirm(printable(question), err=True):
         raise CommandError("nothing was changed")
 
 
 @contextmanager
 def progress(doing: str) -> Iterator[None]:
-    """A spinner on a terminal, and nothing in a pipe."""
+    """Shows a spinner if stderr is a terminal."""
     with Console(stderr=True).status(doing):
         yield

@@ -3,6 +3,7 @@
 import json
 import time
 import uuid
+from typing import NamedTuple
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -79,3 +80,21 @@ class SampleCluster:
             "nomad_allocation_id": allocation,
         }
         return allocation, jwt.encode(claims, self._key, "ES256", {"kid": "sample"})
+
+
+class DemoSample(NamedTuple):
+    files: dict[str, str]  # the text of each file, by name
+    settle_allocation: str
+
+
+def demo_sample() -> DemoSample:
+    """The policy, the cluster's keys, and tokens for two jobs. The policy admits only `settle`."""
+    cluster = SampleCluster()
+    (allocation, settle), (_, report) = cluster.start("settle"), cluster.start("report")
+    files = {
+        "policy.yaml": cluster.policy,
+        "jwks.json": cluster.jwks,
+        "settle.jwt": settle,
+        "report.jwt": report,
+    }
+    return DemoSample(files, allocation)

@@ -1,1 +1,1 @@
-"""One module for each command or group. Each has an `app`, which `main` loads on demand."""
+"""One module for each command or group. They only parse arguments and print; none imports another."""

@@ -17,19 +17,21 @@ group = typer.Typer(no_args_is_help=True, epilog="Example: carnet agents token w
 app = typer.Typer()
 app.add_typer(group, name="agents", help="Admit, list and remove agents and bridges.")
 
-AgentId = Annotated[str, typer.Argument(metavar="AGENT_ID", help="As `carnet agents list` shows it.")]
+AgentId = Annotated[
+    str, typer.Argument(metavar="AGENT_ID", help="The agent's id, from `carnet agents list`.")
+]
 
 
 @group.command(epilog="Example: carnet agents token west-bridge --ttl 30m")
 def token(
-    attestor: Annotated[str, typer.Argument(help="A join_token attestor in the policy.")],
+    attestor: Annotated[str, typer.Argument(help="The name of a join_token attestor in the policy.")],
     url: Url,
-    ttl: Annotated[str, typer.Option(help="How long it waits to be used.")] = format_duration(
-        JOIN_TOKEN_LIFE
-    ),
+    ttl: Annotated[
+        str, typer.Option(help="How long the token stays valid if it is not used.")
+    ] = format_duration(JOIN_TOKEN_LIFE),
     as_json: Json = False,
 ) -> None:
-    """Print a join token, which admits one agent. With --json, also the ID that the agent will get."""
+    """Create and print a join token, which admits one agent. --json also prints the agent's future id."""
     try:
         seconds = parse_duration(ttl)
     except ValueError as error:
@@ -43,7 +45,7 @@ def token(
 
 @group.command("list", epilog="Example: carnet agents list --json")
 def list_agents(url: Url, as_json: Json = False) -> None:
-    """List agents, and which of them `agent_ids: enforce` would refuse."""
+    """List the agents, and show which of them `agent_ids: enforce` would refuse."""
     pages = Operator(url).pages(routes.LIST_AGENTS)
     agents = sorted((agent for page in pages for agent in page.agents), key=lambda agent: agent.agent_id)
     if as_json:
@@ -64,14 +66,14 @@ def list_agents(url: Url, as_json: Json = False) -> None:
 
 @group.command(epilog="Example: carnet agents ban spiffe://fern.example/spire/agent/hosts/db-1")
 def ban(agent_id: AgentId, url: Url, yes: Yes = False) -> None:
-    """Refuse an agent and its evidence, for good."""
+    """Permanently refuse an agent, and the evidence that it attested with."""
     confirm(f"Ban {agent_id}? This cannot be undone.", yes=yes)
     _report("Banned", Operator(url).call(routes.BAN_AGENT, AgentRequest(agent_id)))
 
 
 @group.command(epilog="Example: carnet agents evict spiffe://fern.example/spire/agent/hosts/db-1")
 def evict(agent_id: AgentId, url: Url, yes: Yes = False) -> None:
-    """Refuse an agent until it attests again: with its platform's token, or a new join token."""
+    """Refuse an agent until it attests again, with its platform's token, or a new join token."""
     confirm(f"Evict {agent_id}?", yes=yes)
     _report("Evicted", Operator(url).call(routes.EVICT_AGENT, AgentRequest(agent_id)))
 

@@ -14,13 +14,15 @@ from carnet_cli.output import confirm, print_json, print_table, progress, say, t
 
 group = typer.Typer(no_args_is_help=True, epilog="Example: carnet allocations list --status running")
 app = typer.Typer()
-app.add_typer(group, name="allocations", help="List, register and stop running instances.")
+app.add_typer(
+    group, name="allocations", help="List, register and stop allocations (running instances of workloads)."
+)
 
-SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help="A source in the policy.")]
-AllocationId = Annotated[str, typer.Argument(metavar="ID", help="The allocation's id, in full.")]
+SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help="The name of a source in the policy.")]
+AllocationId = Annotated[str, typer.Argument(metavar="ID", help="The allocation's full id.")]
 
 
-class Status(StrEnum):
+class AllocationStatus(StrEnum):
     RUNNING = "running"
     STOPPED = "stopped"
 
@@ -28,11 +30,13 @@ class Status(StrEnum):
 @group.command("list", epilog="Example: carnet allocations list --source west --status running")
 def list_allocations(
     url: Url,
-    source: Annotated[str | None, typer.Option(help="Only this source's.")] = None,
-    status: Annotated[Status | None, typer.Option(help="Only those in this state.")] = None,
+    source: Annotated[str | None, typer.Option(help="Only allocations of this source.")] = None,
+    status: Annotated[
+        AllocationStatus | None, typer.Option(help="Only allocations with this status.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """List the allocations that Carnet has seen or been told of."""
+    """List the allocations that Carnet has seen, or that were reported to it."""
     with progress("Listing allocations"):
         pages = Operator(url).pages(routes.LIST_ALLOCATIONS, source=source, status=status)
         found = [allocation for page in pages for allocation in page.allocations]
@@ -47,10 +51,11 @@ def list_allocations(
 def register(
     source: SourceName,
     allocation: AllocationId,
-    agent: Annotated[str, typer.Option(metavar="AGENT_ID", help="The agent that it is placed on.")],
+    agent: Annotated[str, typer.Option(metavar="AGENT_ID", help="The agent on the host where it runs.")],
     url: Url,
     attr: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="An attribute; repeat it.")
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="An attribute of the allocation. Repeatable."),
     ] = None,
 ) -> None:
     """Register an allocation of a scheduler source, and place it on an agent."""
@@ -63,13 +68,13 @@ def register(
 def stop(
     source: SourceName, allocation: AllocationId, url: Url, yes: Yes = False, as_json: Json = False
 ) -> None:
-    """Refuse an allocation from its next request on, for good."""
+    """Permanently refuse an allocation, starting with its next request."""
     confirm(f"Stop {allocation} of {source}? This cannot be undone.", yes=yes)
-    aftermath = Operator(url).call(routes.STOP_ALLOCATION, StopRequest(source, allocation))
-    if not aftermath.known:
+    impact = Operator(url).call(routes.STOP_ALLOCATION, StopRequest(source, allocation))
+    if not impact.known:
         warn("Carnet had not seen this allocation. The stop holds all the same; check that the id is whole.")
     if as_json:
-        print_json(aftermath)
+        print_json(impact)
         return
     say(f"Stopped {allocation} of {source}. Its next request will be refused.")
-    print_impact(aftermath)
+    print_impact(impact)

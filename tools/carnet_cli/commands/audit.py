@@ -9,11 +9,11 @@ import msgspec
 import typer
 
 from carnet.api.schemas.audit import AuditRecord
-from carnet.common.globs import glob_matches
 from carnet_agent.commands.failures import Misuse
-from carnet_cli.auditlog import AuditLog, moment
+from carnet_cli.audit_filter import AuditFilter, full_identity_name
+from carnet_cli.audit_log import AuditLog
 from carnet_cli.operator import Operator
-from carnet_cli.options import Json, Url
+from carnet_cli.options import Json, Url, parse_time
 from carnet_cli.output import print_json, print_table, progress, say, timestamp, warn
 
 app = typer.Typer()
@@ -21,7 +21,7 @@ app = typer.Typer()
 _HEADINGS = ("time", "request", "outcome", "who", "what", "result")
 
 
-class Outcome(StrEnum):
+class AuditOutcome(StrEnum):
     ISSUED = "issued"
     OK = "ok"
     REFUSED = "refused"
@@ -31,28 +31,43 @@ class Outcome(StrEnum):
 @app.command()
 def audit(
     url: Url,
-    workload: Annotated[str | None, typer.Option(help="A workload, or a glob such as 'apps/**'.")] = None,
-    identity: Annotated[str | None, typer.Option(help="An identity, as NAME or WORKLOAD/NAME.")] = None,
-    source: Annotated[str | None, typer.Option(help="A source.")] = None,
-    allocation: Annotated[str | None, typer.Option(help="An allocation's id.")] = None,
-    role: Annotated[str | None, typer.Option(help="A role's ARN or name, an account or a client id.")] = None,
-    access_key_id: Annotated[str | None, typer.Option(help="An access key id, as in CloudTrail.")] = None,
-    jti: Annotated[str | None, typer.Option(help="The id of one of Carnet's JWTs.")] = None,
-    outcome: Annotated[Outcome | None, typer.Option(help="How the request ended.")] = None,
-    code: Annotated[str | None, typer.Option(help="A refusal's code.")] = None,
-    since: Annotated[str, typer.Option(help="A time ago, or a time such as 2026-01-31T09:00Z.")] = "1h",
-    until: Annotated[str | None, typer.Option(help="Like --since. Default: now.")] = None,
+    workload: Annotated[
+        str | None, typer.Option(help="Only this workload, or a glob such as 'apps/**'.")
+    ] = None,
+    identity: Annotated[
+        str | None, typer.Option(help="Only this identity, as NAME or WORKLOAD/NAME.")
+    ] = None,
+    source: Annotated[str | None, typer.Option(help="Only this source.")] = None,
+    allocation: Annotated[str | None, typer.Option(help="Only this allocation id.")] = None,
+    role: Annotated[
+        str | None,
+        typer.Option(help="Only this AWS role (ARN or name), Google service account or Entra client id."),
+    ] = None,
+    access_key_id: Annotated[
+        str | None, typer.Option(help="Only this AWS access key id, as CloudTrail shows it.")
+    ] = None,
+    jti: Annotated[str | None, typer.Option(help="Only the JWT that Carnet issued with this id.")] = None,
+    outcome: Annotated[AuditOutcome | None, typer.Option(help="Only requests that ended this way.")] = None,
+    code: Annotated[str | None, typer.Option(help="Only this error code, such as blocked.")] = None,
+    since: Annotated[
+        str, typer.Option(help="Start time: a duration ago (2h), or a time (2026-01-31T09:00Z).")
+    ] = "1h",
+    until: Annotated[
+        str | None, typer.Option(help="End time, in the same form as --since. Default: now.")
+    ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Stop after this many records.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on with new records.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing new records as they arrive.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show the audit records that pass every filter given, oldest first.
+    """Show the audit records that match all the given filters, oldest first.
 
-    With --follow, --json prints one record a line.
+    With --follow, --json prints each record on one line.
 
     Example: carnet audit --workload payments/settle --since 2h
     """
-    start, end = moment("--since", since), None if until is None else moment("--until", until)
+    start, end = parse_time("--since", since), None if until is None else parse_time("--until", until)
     if end is not None and (follow or end < start):
         raise Misuse("--until must be later than --since, and does not go with --follow")
     given = {
@@ -66,14 +81,9 @@ def audit(
         "outcome": outcome,
         "code": code,
     }
-    filters = {field: value.strip() for field, value in given.items() if value is not None}
-    # A granted identity's full name is in two fields, so only its last part is sure to be in the line.
-    holding = [value.rpartition("/")[2] if field == "identity" else value for field, value in filters.items()]
-    log = AuditLog(Operator(url))
-    events = log.follow(holding, start) if follow else log.read(holding, start, end)
-    records = (
-        event.record for event in events if all(_passes(event.record, *one) for one in filters.items())
-    )
+    wanted = AuditFilter(given)
+    log, terms = AuditLog(Operator(url)), wanted.search_terms
+    records = wanted.select(log.follow(terms, start) if follow else log.read(terms, start, end))
 
     if follow:
         for record in islice(records, limit):
@@ -90,24 +100,9 @@ def audit(
         warn(f"there are more: go on with --since {timestamp(found[-1].time)}")
 
 
-def _passes(record: AuditRecord, field: str, wanted: str) -> bool:
-    value: str | None = getattr(record, field)
-    if value is None:
-        return False
-    if field == "workload":
-        return glob_matches(wanted, value)
-    if field == "identity" and wanted == _full_name(record):
-        return True
-    return wanted == value or (field in ("identity", "role") and wanted == value.rpartition("/")[2])
-
-
-def _full_name(record: AuditRecord) -> str | None:
-    return f"{record.workload}/{record.identity}" if record.workload else record.identity
-
-
 def _row(record: AuditRecord) -> tuple[str | None, ...]:
     caller = "/".join(filter(None, (record.source, record.allocation)))
     who = record.operator or caller or record.agent_id or record.source_ip
     result = record.code or " ".join(filter(None, (record.role, record.access_key_id)))
-    what = _full_name(record) or record.route
+    what = full_identity_name(record) or record.route
     return timestamp(record.time), record.request_id, record.outcome, who, what, result

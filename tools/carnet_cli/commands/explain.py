@@ -1,37 +1,30 @@
-"""`carnet explain`: from "access denied" to its cause."""
+"""`carnet explain`: why a request is allowed or refused."""
 
 import time
 from enum import StrEnum
-from functools import cache
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import typer
 
-from carnet.authn.key_fetch import fetch_keys
 from carnet.authn.key_sets import KeySet
-from carnet.common.errors import Unavailable
 from carnet.common.redaction import holds_token
 from carnet.identities.facts import OutputFormat
 from carnet.policy.checks.policy_tests import show_value
-from carnet.policy.index import PolicyIndex
 from carnet.sources.base import TokenSource
-from carnet.sources.key_settings import InlineKeys, PushedKeys
-from carnet_agent.commands.failures import CommandError, Misuse
-from carnet_authoring.explain.explanation import NO_RULE, Explanation
-from carnet_authoring.explain.from_record import explain_record
+from carnet_agent.commands.failures import Misuse
+from carnet_authoring.explain.explanation import Explanation
 from carnet_authoring.explain.from_token import explain_token
 from carnet_authoring.policy_file import load_policy
-from carnet_cli.auditlog import AuditLog, moment
-from carnet_cli.keyfile import read_key_set
-from carnet_cli.operator import BrokerError, Operator
-from carnet_cli.options import Json, OptionalUrl, read_token
-from carnet_cli.output import print_json, progress, say, timestamp
+from carnet_cli.explain_lookups import explain_request, source_keys
+from carnet_cli.key_set_file import read_key_set
+from carnet_cli.operator import require_operator
+from carnet_cli.options import Json, OptionalUrl, parse_time, read_token
+from carnet_cli.output import print_json, say
 
 app = typer.Typer()
 
-FETCH_TIMEOUT = 10
 _VERDICTS = {
     "allowed": ("Allowed", "green"),
     "refused": ("Refused", "red"),
@@ -40,25 +33,33 @@ _VERDICTS = {
 }
 
 
-class Format(StrEnum):
+class FormatChoice(StrEnum):
     JWT = "jwt"
     CREDENTIAL = "credential"
 
 
 @app.command(context_settings={"ignore_unknown_options": True})  # a request id can start with -
 def explain(
-    request_id: Annotated[str | None, typer.Argument(help="The request_id of a reply or an error.")] = None,
+    request_id: Annotated[
+        str | None, typer.Argument(help="The request_id from a reply of the broker.")
+    ] = None,
     policy: Annotated[Path | None, typer.Option(help="A policy file. Default: the policy in force.")] = None,
     token_file: Annotated[Path | None, typer.Option(help="A file that holds a platform token.")] = None,
     identity: Annotated[str | None, typer.Option(help="The identity to ask for.")] = None,
-    form: Annotated[Format | None, typer.Option("--format", help="The form to ask for it in.")] = None,
-    jwks: Annotated[Path | None, typer.Option(help="The source's keys, if they cannot be fetched.")] = None,
-    skip_signature: Annotated[bool, typer.Option("--skip-signature", help="Ask of all but that.")] = False,
-    since: Annotated[str, typer.Option(help="How far back to look for REQUEST_ID.")] = "24h",
+    form: Annotated[
+        FormatChoice | None, typer.Option("--format", help="Ask for the JWT, or for the cloud's credential.")
+    ] = None,
+    jwks: Annotated[
+        Path | None, typer.Option(help="A JWKS file with the source's keys, if they cannot be fetched.")
+    ] = None,
+    skip_signature: Annotated[
+        bool, typer.Option("--skip-signature", help="Do not verify the token's signature.")
+    ] = False,
+    since: Annotated[str, typer.Option(help="How far back to search the audit log for REQUEST_ID.")] = "24h",
     url: OptionalUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Say why a request is allowed or refused, and what would mend it. Exits 0 only if it is allowed.
+    """Show why a request is allowed or refused, and how to fix it. Exits 0 only if it is allowed.
 
     Give a token and an identity, or the id of a request that the broker has answered.
 
@@ -67,17 +68,20 @@ def explain(
     if request_id and holds_token(request_id):  # it would go to CloudWatch, and so into CloudTrail
         raise Misuse("that is a token, and no request id: put it in a file, and use --token-file")
     if request_id and not (policy or token_file or identity or form or jwks or skip_signature):
-        found = _of_request(_operator(url, "REQUEST_ID needs the broker"), request_id.strip(), since)
+        operator = require_operator(url, "REQUEST_ID needs the broker: name it")
+        found = explain_request(operator, request_id.strip(), parse_time("--since", since))
     elif token_file and identity and not request_id and not (jwks and skip_signature):
         given_keys = read_key_set(jwks) if jwks else None
 
         def keys_of(source: TokenSource) -> KeySet | None:
-            return None if skip_signature else given_keys or _keys(source)
+            return None if skip_signature else given_keys or source_keys(source)
 
         if policy:
             index = load_policy(policy, run_tests=False).policy_index
         else:
-            index = _operator(url, "give --policy FILE, or use the policy in force").policy_index()
+            index = require_operator(
+                url, "give --policy FILE, or use the policy in force: name it"
+            ).policy_index()
         asked, issuer = OutputFormat[form.name] if form else OutputFormat.ANY, url and url.strip().rstrip("/")
         found = [explain_token(index, read_token(token_file), identity, asked, keys_of, issuer, time.time())]
     else:
@@ -95,48 +99,6 @@ def explain(
             _print(explanation, policy)
     if any(one.outcome != "allowed" for one in found):
         raise typer.Exit(1)
-
-
-def _operator(url: str | None, need: str) -> Operator:
-    if url is None:
-        raise Misuse(f"{need}: name it with --url or CARNET_URL")
-    return Operator(url)
-
-
-def _keys(source: TokenSource) -> KeySet:
-    if isinstance(source.keys, InlineKeys):
-        return KeySet.parse(source.keys.jwks)
-    if isinstance(source.keys, PushedKeys):
-        raise Unavailable("the source's keys are pushed, so only the broker has them")
-    with progress("Fetching the source's keys"):
-        return fetch_keys(source, FETCH_TIMEOUT)
-
-
-def _of_request(operator: Operator, request_id: str, since: str) -> list[Explanation]:
-    """One for each item of a batch."""
-
-    @cache
-    def policy_index(version: str) -> PolicyIndex | None:
-        try:
-            return operator.policy_index(version)
-        except BrokerError:
-            return None  # the record has the nearest of the rules that the request had time for
-
-    start = moment("--since", since)
-    with progress("Reading the audit log"):
-        events = AuditLog(operator).read([request_id], start)
-        records = [event.record for event in events if event.record.request_id == request_id]
-    if not records:
-        raise CommandError(
-            f"there is no record of the request {request_id!r} since {timestamp(start)}: a new one can take "
-            "some seconds to arrive, and --since looks further back"
-        )
-    return [
-        explain_record(
-            one, policy_index(one.policy_version) if one.policy_version and one.code in NO_RULE else None
-        )
-        for one in sorted(records, key=lambda one: one.index or 0)
-    ]
 
 
 def _print(found: Explanation, policy: Path | None) -> None:

@@ -18,52 +18,69 @@ from carnet_cli.output import print_json, print_table, say, warn
 
 app = typer.Typer()
 
-CLUSTER_ISSUER = "https://kubernetes.default.svc"  # OpenShift's, unless it was given another
+CLUSTER_ISSUER = "https://kubernetes.default.svc"  # OpenShift's default
 
 
-class Format(StrEnum):
+class RoleFormat(StrEnum):
     CLOUDFORMATION = "cloudformation"
     TERRAFORM = "terraform"
 
 
 @app.command("import")
 def import_manifests(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Manifests, or folders of them.")],
-    source: Annotated[str, typer.Option(help="The cluster's name in the policy.")] = "cluster",
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Manifest files, or folders that contain them.")
+    ],
+    source: Annotated[str, typer.Option(help="The name of the cluster's source in the policy.")] = "cluster",
     trust_domain: Annotated[str, typer.Option(help="The policy's trust_domain.")] = EXAMPLE_DOMAIN,
     cluster_issuer: Annotated[
         str | None, typer.Option(help=f"The `iss` of the cluster's tokens. Default: {CLUSTER_ISSUER}.")
     ] = None,
     issuer: Annotated[
-        str | None, typer.Option(envvar="CARNET_URL", help="The broker's URL, for the clouds' files.")
+        str | None,
+        typer.Option(
+            envvar="CARNET_URL", help="The broker's URL. Without it, no cloud roles or trust are written."
+        ),
     ] = None,
-    output_dir: Annotated[Path, typer.Option(help="A new or empty folder.")] = Path("carnet-import"),
+    output_dir: Annotated[Path, typer.Option(help="Where to write the files: a new or empty folder.")] = Path(
+        "carnet-import"
+    ),
     name: Annotated[
-        str | None, typer.Option(help="Starts each new role's name, as for ccoctl. Default: the source.")
+        str | None,
+        typer.Option(help="The prefix of new role names, like ccoctl's --name. Default: --source."),
     ] = None,
-    aws_account: Annotated[str | None, typer.Option(metavar="ID", help="Where new AWS roles go.")] = None,
-    aws_partition: Annotated[str, typer.Option(help="That account's partition.")] = "aws",
+    aws_account: Annotated[
+        str | None, typer.Option(metavar="ID", help="The AWS account for new roles.")
+    ] = None,
+    aws_partition: Annotated[str, typer.Option(help="The partition of --aws-account.")] = "aws",
     gcp_project: Annotated[
-        str | None, typer.Option(metavar="ID", help="Where new Google accounts go.")
+        str | None, typer.Option(metavar="ID", help="The Google project for new service accounts.")
     ] = None,
     gcp_provider: Annotated[
         str | None,
-        typer.Option(help="projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/ID"),
+        typer.Option(
+            help="Google's workload identity provider, as "
+            "projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/ID"
+        ),
     ] = None,
     output: Annotated[
-        Format, typer.Option("--format", help="For AWS. Google's is always Terraform.")
-    ] = Format.CLOUDFORMATION,
+        RoleFormat, typer.Option("--format", help="The format for AWS. Google's is always Terraform.")
+    ] = RoleFormat.CLOUDFORMATION,
     providers: Annotated[
-        bool, typer.Option(help="Also create each cloud's OIDC provider. Not if it trusts Carnet already.")
+        bool,
+        typer.Option(help="Include each cloud's OIDC provider. Use --no-providers if it exists already."),
     ] = True,
     enable_tech_preview: Annotated[
-        bool, typer.Option("--enable-tech-preview", help="As for ccoctl.")
+        bool,
+        typer.Option(
+            "--enable-tech-preview", help="Also import TechPreviewNoUpgrade requests, as ccoctl does."
+        ),
     ] = False,
     as_json: Json = False,
 ) -> None:
     """Write a policy, cloud roles and Secrets from CredentialsRequests and EKS service accounts.
 
-    It needs no broker, cluster or credentials, and lists what it cannot carry over.
+    It needs no broker, cluster or credentials, and lists what it cannot import.
 
     Example: carnet import requests/ --source shop --trust-domain fern.example
     --cluster-issuer https://kubernetes.default.svc --issuer https://id.fern.example
@@ -80,7 +97,7 @@ def import_manifests(
 
     plan = plan_import(read_manifests(files), options)
     written = (
-        files_of(plan, issuer, terraform=output is Format.TERRAFORM, providers=providers)
+        files_of(plan, issuer, terraform=output is RoleFormat.TERRAFORM, providers=providers)
         if plan.entries
         else {}
     )

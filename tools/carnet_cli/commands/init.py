@@ -11,7 +11,7 @@ from carnet_agent.commands.failures import CommandError
 from carnet_authoring.policy_file import parse_policy
 from carnet_authoring.starter import AWS_IDENTITY, EXAMPLE_DOMAIN, JWT_IDENTITY, starter_policy
 from carnet_authoring.yamlfile import InvalidFile
-from carnet_cli.keyfile import read_key_set
+from carnet_cli.key_set_file import read_key_set
 from carnet_cli.options import read_token
 from carnet_cli.output import say, warn
 
@@ -20,13 +20,20 @@ app = typer.Typer()
 
 @app.command()
 def init(
-    token_file: Annotated[Path, typer.Option(help="A file that holds a token of your workload.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The file to make, or - to print.")] = Path(
-        "policy.yaml"
-    ),
-    trust_domain: Annotated[str, typer.Option(help="What every subject starts with.")] = EXAMPLE_DOMAIN,
+    token_file: Annotated[
+        Path, typer.Option(help="A file with a sample token from your workload's platform.")
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The policy file to create, or - for stdout.")
+    ] = Path("policy.yaml"),
+    trust_domain: Annotated[
+        str, typer.Option(help="The DOMAIN in each subject, spiffe://DOMAIN/...")
+    ] = EXAMPLE_DOMAIN,
     role_arn: Annotated[str | None, typer.Option(help="Also give the workload this AWS role.")] = None,
-    jwks: Annotated[Path | None, typer.Option(help="The platform's keys, to put in the policy.")] = None,
+    jwks: Annotated[
+        Path | None,
+        typer.Option(help="A JWKS file with the platform's public keys, to copy into the policy."),
+    ] = None,
 ) -> None:
     """Write a first policy that admits the workload of a sample token. The token is not stored.
 

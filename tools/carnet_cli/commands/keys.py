@@ -33,13 +33,14 @@ def list_keys(url: Url, as_json: Json = False) -> None:
 def rotate(
     url: Url,
     emergency: Annotated[
-        bool, typer.Option("--emergency", help="Skip what is left of the next key's prepublication.")
+        bool,
+        typer.Option("--emergency", help="Do not wait until verifiers have had time to fetch the next key."),
     ] = False,
     root: Annotated[bool, typer.Option("--root", help="Rotate the X.509 root, not the token key.")] = False,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Sign with the next key from now on. What the old key signed stays valid; `revoke` ends that.
+    """Start signing with the next key. What the old key signed stays valid, unless you revoke that key.
 
     Example: carnet keys rotate
     """
@@ -58,7 +59,7 @@ def revoke(
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Unpublish a token key or a root for good. If it is active, the next one takes over at once.
+    """Permanently unpublish a token key or X.509 root. If it is active, the next one replaces it at once.
 
     Example: carnet keys revoke 5f2b8c0e9d4a47f1b3c6a1e07d92f844
     """
@@ -74,7 +75,7 @@ def revoke(
     )
 
 
-def _show(listed: KeyList, as_json: bool, *news: str) -> None:
+def _show(listed: KeyList, as_json: bool, *messages: str) -> None:
     for warning in listed.warnings:
         warn(f"{warning}; the hourly run will try again")
     if listed.overdue_seconds > DAY:
@@ -82,13 +83,13 @@ def _show(listed: KeyList, as_json: bool, *news: str) -> None:
     if as_json:
         print_json(listed)
         return
-    for line in news:
+    for line in messages:
         say(line)
-    rows = ((key.kid, key.kind, key.state, timestamp(key.since), _outlook(key)) for key in listed.keys)
+    rows = ((key.kid, key.kind, key.state, timestamp(key.since), _next_change(key)) for key in listed.keys)
     print_table(("kid", "kind", "state", "since", "next"), rows, empty="The deploy has not made a key yet.")
 
 
-def _outlook(key: KeyView) -> str:
+def _next_change(key: KeyView) -> str:
     if key.until is None:
         return (
             f"may sign from {timestamp(key.ready_at)}" if key.ready_at else "not yet seen at the public URL"

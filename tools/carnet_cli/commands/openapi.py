@@ -14,7 +14,7 @@ app = typer.Typer()
 @app.command("openapi", epilog="Example: carnet openapi --url https://id.example.com > carnet.json")
 def print_openapi(
     url: Annotated[
-        str, typer.Option(envvar="CARNET_URL", help="The broker's URL, for `servers`.")
+        str, typer.Option(envvar="CARNET_URL", help="The broker's URL, to list under `servers`.")
     ] = EXAMPLE_URL,
 ) -> None:
     """Print the OpenAPI 3.1 document of the HTTP API. It needs no broker."""

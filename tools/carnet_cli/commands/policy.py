@@ -1,19 +1,15 @@
-"""`carnet policy`: check a policy file, ask questions of it, and put it in force."""
+"""`carnet policy`: check, query, apply and roll back the policy."""
 
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import typer
 
 from carnet.api import routes
-from carnet.api.schemas.admin import ApplyRequest, RollbackRequest
-from carnet.common.errors import Code
-from carnet.common.limits import MAX_POLICY_UPLOAD, MIB
+from carnet.api.schemas.admin import RollbackRequest
 from carnet.policy.checks.policy_tests import run_policy_tests
-from carnet.policy.compiled import pack
 from carnet.policy.index import PolicyIndex
 from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_authoring.access import who_can
@@ -21,18 +17,21 @@ from carnet_authoring.policy_diff import Difference, compare
 from carnet_authoring.policy_file import PolicyFile, load_policy
 from carnet_authoring.policy_schema import policy_schema
 from carnet_authoring.yamlfile import InvalidFile
-from carnet_cli.operator import BrokerError, Operator
+from carnet_cli.operator import Operator, require_operator
 from carnet_cli.options import Json, OptionalUrl, Url, Yes
 from carnet_cli.output import confirm, print_json, print_table, progress, say, timestamp, warn
-from carnet_cli.policyoutput import count, print_applied, print_difference
+from carnet_cli.policy_changes import apply_policy, policy_in_force, rollback_target
+from carnet_cli.policy_output import count, print_applied, print_difference
 
 app = typer.Typer()
 group = typer.Typer(no_args_is_help=True)
 app.add_typer(group, name="policy")
 
 File = Annotated[Path, typer.Argument(help="The policy's YAML file.", show_default=False)]
-IfVersion = Annotated[str | None, typer.Option(help="Change nothing unless this version is in force.")]
-Force = Annotated[bool, typer.Option("--force", help="Drop a source even if it has live stops or blocks.")]
+IfVersion = Annotated[str | None, typer.Option(help="Make the change only if this version is in force.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Remove a source even if it has active stops or blocks.")
+]
 ChangeTrustDomain = Annotated[
     bool, typer.Option("--change-trust-domain", help="Allow a new trust_domain, which renames every subject.")
 ]
@@ -42,7 +41,7 @@ _WARNINGS_SHOWN = 50
 
 @group.callback()
 def policy() -> None:
-    """Check, question and apply the policy.
+    """Check, query, apply and roll back the policy.
 
     Example: carnet policy check policy.yaml
     """
@@ -51,8 +50,10 @@ def policy() -> None:
 @group.command()
 def check(
     file: File,
-    issuer: Annotated[str | None, typer.Option(help="The broker's URL, which no source may use.")] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on a warning too.")] = False,
+    issuer: Annotated[
+        str | None, typer.Option(help="The broker's URL, to check that no source uses it as its issuer.")
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Also fail on warnings.")] = False,
     as_json: Json = False,
 ) -> None:
     """Check a policy file and run its tests. Needs no broker.
@@ -124,13 +125,15 @@ def who(
     policy_file: Annotated[Path | None, typer.Option("--policy", help="The same as FILE.")] = None,
     role: Annotated[
         str | None,
-        typer.Option(help="A role's ARN or name, a service account, a client id, an audience or a DNS name."),
+        typer.Option(help="An AWS role (ARN or name), service account, client id, audience or DNS name."),
     ] = None,
     identity: Annotated[str | None, typer.Option(help="An identity, as NAME or WORKLOAD/NAME.")] = None,
     url: OptionalUrl = None,
     as_json: Json = False,
 ) -> None:
-    """List the rules that can reach a role or an identity, also through ${...}. With neither, list all.
+    """List the rules that grant a role or an identity, including through ${...} templates.
+
+    With no --role or --identity, list all of them.
 
     Example: carnet policy who policy.yaml --role settle-writer
     """
@@ -139,7 +142,7 @@ def who(
     if path := file or policy_file:
         index = _load(path, run_tests=False).policy_index
     else:
-        index = _operator(url, "a policy file").policy_index()
+        index = require_operator(url, "give a policy file, or name the broker").policy_index()
     found = list(who_can(index, role=role, identity=identity))
     if as_json:
         print_json(found)
@@ -151,12 +154,14 @@ def who(
 @group.command()
 def diff(
     file: File,
-    against: Annotated[Path | None, typer.Option(help="An older file. Default: the policy in force.")] = None,
+    against: Annotated[
+        Path | None, typer.Option(help="The policy file to compare with. Default: the policy in force.")
+    ] = None,
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit 1 if there is a difference.")] = False,
     url: OptionalUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Say who would gain and who would lose what, if FILE were applied.
+    """Show who would gain or lose access if FILE were applied.
 
     Example: carnet policy diff policy.yaml
     """
@@ -164,7 +169,7 @@ def diff(
     if against:
         old: PolicyIndex | None = _load(against, quiet=True, run_tests=False).policy_index
     else:
-        old = _in_force(_operator(url, "--against FILE"))
+        old = policy_in_force(require_operator(url, "give --against FILE, or name the broker"))
     difference = compare(old, new)
     if as_json:
         print_json(difference)
@@ -184,46 +189,38 @@ def apply(
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Check a policy file and put it in force. A refused policy leaves the old one in force.
+    """Check a policy file and put it in force. If it is refused, the current policy stays in force.
 
     Example: carnet policy apply policy.yaml
     """
     operator = Operator(url)
     loaded = _load(file, operator.url)
-    _, packed = pack(loaded.compiled)
     if _will_ask(yes):
-        if_version = _confirmed(compare(_in_force(operator), loaded.policy_index), if_version)
-    request = ApplyRequest(
-        policy=packed, if_version=if_version, force=force, change_trust_domain=change_trust_domain
-    )
-    if len(msgspec.json.encode(request)) > MAX_POLICY_UPLOAD:
-        raise CommandError(
-            f"{file} takes more than the limit of {MAX_POLICY_UPLOAD // MIB} MiB as it is sent"
-        )
+        if_version = _confirm_change(compare(policy_in_force(operator), loaded.policy_index), if_version)
     with progress("Applying"):
-        reply = operator.call(routes.APPLY_POLICY, request)
+        reply = apply_policy(
+            operator, loaded, if_version=if_version, force=force, change_trust_domain=change_trust_domain
+        )
     print_applied(reply, as_json)
 
 
 @group.command()
 def rollback(
     url: Url,
-    to: Annotated[str | None, typer.Option(help="A version. Default: the one before this one.")] = None,
+    to: Annotated[str | None, typer.Option(help="The version to restore. Default: the previous one.")] = None,
     if_version: IfVersion = None,
     force: Force = False,
     change_trust_domain: ChangeTrustDomain = False,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Put an earlier version of the policy back in force. `policy history` lists them.
+    """Put an earlier version of the policy back in force. `carnet policy history` lists the versions.
 
     Example: carnet policy rollback
     """
     operator = Operator(url)
-    if _will_ask(yes):
-        history = operator.call(routes.GET_POLICY).history
-        if to := to or next((applied.version for applied in history[1:]), None):
-            if_version = _confirmed(compare(operator.policy_index(), operator.policy_index(to)), if_version)
+    if _will_ask(yes) and (to := rollback_target(operator, to)):
+        if_version = _confirm_change(compare(operator.policy_index(), operator.policy_index(to)), if_version)
     request = RollbackRequest(
         to=to, if_version=if_version, force=force, change_trust_domain=change_trust_domain
     )
@@ -232,7 +229,7 @@ def rollback(
 
 @group.command()
 def history(url: Url, as_json: Json = False) -> None:
-    """List the versions that have been applied, from the one in force backwards.
+    """List the versions that have been applied, newest first.
 
     Example: carnet policy history
     """
@@ -257,28 +254,13 @@ def _load(
     return loaded
 
 
-def _operator(url: str | None, alternative: str) -> Operator:
-    if url is None:
-        raise Misuse(f"give {alternative}, or name the broker with --url or CARNET_URL")
-    return Operator(url)
-
-
-def _in_force(operator: Operator) -> PolicyIndex | None:
-    try:
-        return operator.policy_index()
-    except BrokerError as error:
-        if error.code != Code.NO_POLICY:
-            raise
-        return None
-
-
 def _will_ask(yes: bool) -> bool:
-    """Otherwise the old policy is not read, so a pipeline needs leave to write it and no more."""
+    """The current policy is read only for the question, so a pipeline needs only permission to write."""
     return not yes and sys.stdin.isatty()
 
 
-def _confirmed(difference: Difference, if_version: str | None) -> str | None:
-    """The version to replace: the one that the question was about."""
+def _confirm_change(difference: Difference, if_version: str | None) -> str | None:
+    """Asks before a change that may remove access. Returns the version that must still be in force."""
     if difference.before and (difference.loses or difference.changes):
         with redirect_stdout(sys.stderr):
             print_difference(difference)

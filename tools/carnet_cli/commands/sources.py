@@ -12,12 +12,12 @@ from carnet_cli.output import print_json, print_table
 
 group = typer.Typer(no_args_is_help=True, epilog="Example: carnet sources list")
 app = typer.Typer()
-app.add_typer(group, name="sources", help="See each source's keys and bridge.")
+app.add_typer(group, name="sources", help="Show the state of each source's keys and bridge.")
 
 
 @group.command("list", epilog="Example: carnet sources list --json")
 def list_sources(url: Url, as_json: Json = False) -> None:
-    """List the sources, with the age of their keys and when each bridge was last heard from."""
+    """List the sources, with the age of their keys and the time of each bridge's last report."""
     sources = Operator(url).call(routes.LIST_SOURCES).sources
     if as_json:
         print_json(sources)

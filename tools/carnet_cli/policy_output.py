@@ -1,4 +1,4 @@
-"""How a change of policy is shown."""
+"""Prints the difference between two policies, and the result of an apply or a rollback."""
 
 import json
 from collections import defaultdict
@@ -8,7 +8,7 @@ from carnet_authoring.access import Access
 from carnet_authoring.policy_diff import Difference
 from carnet_cli.output import print_json, say
 
-_LONGEST_VALUE = 100
+_MAX_VALUE_LENGTH = 100
 
 
 def print_difference(difference: Difference) -> None:
@@ -47,7 +47,7 @@ def print_applied(reply: ApplyReply, as_json: bool) -> None:
 
 def _brief(value: object) -> str:
     text = "(none)" if value is None else json.dumps(value)
-    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."
+    return text if len(text) <= _MAX_VALUE_LENGTH else f"{text[: _MAX_VALUE_LENGTH - 3]}..."
 
 
 def count(number: int, noun: str) -> str:

@@ -1,4 +1,4 @@
-"""A source's key set, given as a file."""
+"""Reads a source's public keys from a JWKS file."""
 
 from pathlib import Path
 from typing import Any

@@ -1,0 +1,98 @@
+"""Runs the checks of the broker, and then those of the clouds."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from carnet.api import routes
+from carnet.api.route import NoBody, Route
+from carnet.common.errors import Code
+from carnet.identities.aws import AwsIdentity
+from carnet.policy.compiled import unpack
+from carnet.policy.model import Policy
+from carnet_agent.commands.failures import CommandError
+from carnet_cli.doctor.exchange import unreadable_trust
+from carnet_cli.doctor.findings import PATIENCE, Check, Finding
+from carnet_cli.doctor.keys import check_keys
+from carnet_cli.doctor.public import PublicSide, check_clock
+from carnet_cli.doctor.roles import Accounts, check_aws
+from carnet_cli.doctor.sources import check_source
+from carnet_cli.operator import BrokerError, Operator
+from carnet_cli.template_values import select_identities
+
+T = TypeVar("T")
+
+
+def check_deployment(
+    operator: Operator,
+    policy: Policy | None,
+    *,
+    template_values: list[str] | None,
+    profiles: Sequence[str],
+    via_role: str | None,
+) -> list[Finding]:
+    """The clouds are checked against `policy` if it is given, and otherwise against the policy in force."""
+    broker = _BrokerChecks(operator, policy)
+    findings = list(broker.run())
+    if not broker.policy:
+        fix = "apply a policy, or give --policy FILE"
+        return [*findings, Check("clouds", "trust").unchecked("there is no policy to check it against", fix)]
+    roles = select_identities(broker.policy, AwsIdentity, template_values)
+    accounts = Accounts(operator.session, profiles, via_role)
+    return [*findings, *check_aws(roles, broker.issuer, accounts), *unreadable_trust(broker.policy)]
+
+
+class _BrokerChecks:
+    """Checks the broker. `run` also sets `issuer` and `policy`, which the checks of the clouds need."""
+
+    def __init__(self, operator: Operator, policy: Policy | None) -> None:
+        self.operator, self.policy, self.issuer = operator, policy, operator.url
+
+    def run(self) -> Iterator[Finding]:
+        stack = yield from self._call(Check("operator", self.operator.url), routes.DESCRIBE_STACK)
+        ahead = time.time() - stack.now if stack else None
+        self.issuer = stack.issuer if stack else self.issuer
+        public = PublicSide(self.issuer)
+        yield from public.check_discovery()
+        yield check_clock(ahead if stack else public.clock_ahead)
+        if not stack:
+            for name in ("keys", "sources"):
+                yield Check(name, "all").unchecked("only an operator may read them", "see `operator` above")
+            return
+        if ring := (yield from self._call(Check("keys", "all"), routes.LIST_KEYS)):
+            kms = self.operator.session.client("kms", region_name=stack.region, config=PATIENCE)
+            yield from check_keys(ring, stack, public, kms)
+        yield from self._sources(stack.now)
+
+    def _sources(self, now: int) -> Iterator[Finding]:
+        stored = yield from self._call(Check("policy", "in force"), routes.GET_POLICY)
+        if not stored:
+            yield Check("sources", "all").unchecked("the policy could not be read", "see `policy` above")
+            return
+        in_force = unpack(stored.policy).policy
+        self.policy = self.policy or in_force
+        listing = yield from self._call(Check("sources", "all"), routes.LIST_SOURCES)
+        views = [view for view in listing.sources if view.name in in_force.sources] if listing else []
+        applied_at = max((applied.at for applied in stored.history), default=now)
+        with ThreadPoolExecutor(16) as pool:
+            for found in pool.map(
+                lambda view: check_source(in_force.sources[view.name], view, applied_at, now), views
+            ):
+                yield from found
+
+    def _call(self, check: Check, route: Route[NoBody, T]) -> Generator[Finding, None, T | None]:
+        """Returns the reply. If the call fails, yields a finding and returns None."""
+        try:
+            return self.operator.call(route)
+        except CommandError as error:
+            code = error.code if isinstance(error, BrokerError) else None
+            if code == Code.NO_POLICY:
+                yield check.failed("there is none, so every request is refused", "carnet policy apply FILE")
+            elif code in (None, Code.NOT_OPERATOR):
+                yield check.unchecked(
+                    str(error), "use the AWS credentials of one of the stack's AdminPrincipals"
+                )
+            else:
+                yield check.failed(str(error), "try again, then read the admin function's log")
+            return None

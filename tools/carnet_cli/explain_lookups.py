@@ -1,0 +1,53 @@
+"""Fetches what `carnet explain` needs: a source's keys, or a request's audit records and policy."""
+
+from functools import cache
+
+from carnet.authn.key_fetch import fetch_keys
+from carnet.authn.key_sets import KeySet
+from carnet.common.errors import Unavailable
+from carnet.policy.index import PolicyIndex
+from carnet.sources.base import TokenSource
+from carnet.sources.key_settings import InlineKeys, PushedKeys
+from carnet_agent.commands.failures import CommandError
+from carnet_authoring.explain.explanation import NO_RULE, Explanation
+from carnet_authoring.explain.from_record import explain_record
+from carnet_cli.audit_log import AuditLog
+from carnet_cli.operator import BrokerError, Operator
+from carnet_cli.output import progress, timestamp
+
+FETCH_TIMEOUT_SECONDS = 10
+
+
+def source_keys(source: TokenSource) -> KeySet:
+    """Raises `Unavailable` if the keys are pushed, or cannot be fetched."""
+    if isinstance(source.keys, InlineKeys):
+        return KeySet.parse(source.keys.jwks)
+    if isinstance(source.keys, PushedKeys):
+        raise Unavailable("the source's keys are pushed, so only the broker has them")
+    with progress("Fetching the source's keys"):
+        return fetch_keys(source, FETCH_TIMEOUT_SECONDS)
+
+
+def explain_request(operator: Operator, request_id: str, since: float) -> list[Explanation]:
+    """One explanation for each audit record of the request. Raises `CommandError` if there is none."""
+
+    @cache
+    def policy_index(version: str) -> PolicyIndex | None:
+        try:
+            return operator.policy_index(version)
+        except BrokerError:
+            return None  # the record itself names the nearest rule among those that the broker compared
+
+    with progress("Reading the audit log"):
+        records = AuditLog(operator).of_request(request_id, since)
+    if not records:
+        raise CommandError(
+            f"there is no record of the request {request_id!r} since {timestamp(since)}: a new one can take "
+            "some seconds to arrive, and --since looks further back"
+        )
+    return [
+        explain_record(
+            one, policy_index(one.policy_version) if one.policy_version and one.code in NO_RULE else None
+        )
+        for one in records
+    ]

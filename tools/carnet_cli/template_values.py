@@ -1,0 +1,33 @@
+"""The `--set NAME=VALUE` option of `carnet trust` and `carnet doctor`, which fills in templates."""
+
+from typing import Annotated
+
+import typer
+
+from carnet.policy.model import Policy
+from carnet_agent.commands.failures import Misuse
+from carnet_authoring.trust.targets import Choices, Cloud, Selection, select
+from carnet_cli.options import refusal_is_misuse
+
+TemplateValues = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="NAME=VALUE", help="A value for ${NAME} in the policy's templates. Repeatable."
+    ),
+]
+
+
+def select_identities(policy: Policy, kind: type[Cloud], pairs: list[str] | None) -> Selection[Cloud]:
+    """The identities of one type, with the values of `--set` filled in. Raises `Misuse` for a bad value."""
+    with refusal_is_misuse("--set: "):
+        return select(policy, kind, _parse(pairs))
+
+
+def _parse(pairs: list[str] | None) -> Choices:
+    choices: dict[str, list[str]] = {}
+    for pair in dict.fromkeys(pairs or []):
+        name, equals, value = pair.partition("=")
+        if not name or not equals:
+            raise Misuse(f"--set takes NAME=VALUE: {pair!r}")
+        choices.setdefault(name, []).append(value)
+    return choices
