@@ -13,7 +13,7 @@ from carnet_agent.config import Config, Output
 from carnet_agent.config_file import read_config
 from carnet_agent.delivery import Layout, plan
 from carnet_agent.state import Held
-from carnet_authoring.yamlfile import InvalidFile
+from carnet_authoring.yaml_file import InvalidFile
 from tests.support.paths import ROOT
 
 URL = "https://id.fern.example"

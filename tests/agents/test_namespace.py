@@ -6,7 +6,7 @@ from threading import Event
 
 import pytest
 
-from carnet_authoring.yamlfile import InvalidFile
+from carnet_authoring.yaml_file import InvalidFile
 from tests.support.agents import HttpAgent
 from tests.support.outcomes import outcome, outcomes
 from tests.support.sample_policy import sample_policy

@@ -16,7 +16,7 @@ from carnet.policy.compiled import pack, unpack
 from carnet.policy.model import Policy
 from carnet_authoring.policy_file import load_policy, parse_policy
 from carnet_authoring.policy_schema import policy_schema
-from carnet_authoring.yamlfile import InvalidFile
+from carnet_authoring.yaml_file import InvalidFile
 from tests.support.policies import BROKER, EXAMPLE, ROLE, errors_of, policy
 
 TEXT = EXAMPLE.read_bytes()

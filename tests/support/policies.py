@@ -1,7 +1,7 @@
 """Small policies, each built around the one thing that a test is about."""
 
 from carnet_authoring.policy_file import parse_policy
-from carnet_authoring.yamlfile import InvalidFile
+from carnet_authoring.yaml_file import InvalidFile
 from tests.support.paths import ROOT
 
 EXAMPLE = ROOT / "examples/policy.yaml"

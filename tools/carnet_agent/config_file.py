@@ -19,7 +19,7 @@ from carnet_agent.config import ALLOCATION, SOURCE, AgentAuth, Config, Output, i
 from carnet_agent.delivery import Layout
 from carnet_agent.files import absolute
 from carnet_agent.tokens import FileToken
-from carnet_authoring.yamlfile import InvalidFile, load, loads
+from carnet_authoring.yaml_file import InvalidFile, load, loads
 
 VARIABLE = "CARNET_AGENT_CONFIG"
 

@@ -12,8 +12,8 @@ from carnet.policy.checks import check_policy
 from carnet.policy.compiled import version_of
 from carnet.policy.index import PolicyIndex
 from carnet.policy.model import CompiledPolicy, Policy
-from carnet_authoring import yamlfile
-from carnet_authoring.yamlfile import Document, Finding, InvalidFile
+from carnet_authoring import yaml_file
+from carnet_authoring.yaml_file import Document, FileProblem, InvalidFile
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class PolicyFile:
     document: Document[Policy]
     compiled: CompiledPolicy
     version: str
-    warnings: list[Finding]
+    warnings: list[FileProblem]
 
     @property
     def policy(self) -> Policy:
@@ -33,14 +33,14 @@ class PolicyFile:
 
 
 def load_policy(path: Path | str, own_issuer: str | None = None, *, run_tests: bool = True) -> PolicyFile:
-    return parse_policy(yamlfile.read(path), str(path), own_issuer, run_tests=run_tests)
+    return parse_policy(yaml_file.read(path), str(path), own_issuer, run_tests=run_tests)
 
 
 def parse_policy(
     data: bytes, file: str, own_issuer: str | None = None, *, run_tests: bool = True
 ) -> PolicyFile:
     try:
-        document = yamlfile.loads(data, Policy, file)
+        document = yaml_file.loads(data, Policy, file)
     except InvalidFile as invalid:
         raise InvalidFile(invalid.findings, Code.INVALID_POLICY) from None
     findings = list(map(document.place, check_policy(document.value, own_issuer, run_tests=run_tests)))

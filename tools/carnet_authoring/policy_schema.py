@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from carnet.policy.model import Policy
-from carnet_authoring.yamlshape import BOOLEANS
+from carnet_authoring.yaml_schema import BOOLEANS
 
 # An editor reads unquoted 77, true and null as such. The loader keeps them as text.
 _TEXT = ["string", "number", "boolean", "null"]

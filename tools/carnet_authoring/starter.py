@@ -21,7 +21,7 @@ from carnet_authoring.explain.from_token import caller_on_trust
 from carnet_authoring.explain.platforms import (
     recognise,
 )
-from carnet_authoring.yamltext import as_yaml
+from carnet_authoring.yaml_writer import as_yaml
 
 EXAMPLE_DOMAIN = "example.com"
 JWT_IDENTITY = "token"

@@ -5,11 +5,11 @@ from typing import Any
 
 from carnet.authn.key_sets import KeySet
 from carnet_agent.commands.failures import CommandError
-from carnet_authoring import yamlfile
+from carnet_authoring import yaml_file
 
 
 def read_key_set(path: Path) -> KeySet:
-    document = yamlfile.load(path, dict[str, Any])
+    document = yaml_file.load(path, dict[str, Any])
     keys = KeySet.parse(document.value)
     if keys.has_secrets:
         raise CommandError(f"{path} holds a private or symmetric key: give only the public keys")

@@ -17,7 +17,7 @@ from carnet_agent.bridge.kubernetes.accounts_config import AccountsConfig, Bindi
 from carnet_agent.bridge.kubernetes.accounts_plan import NamespaceObjects, RoleBinding, plan_accounts
 from carnet_agent.bridge.kubernetes.api import connect
 from carnet_agent.bridge.kubernetes.cluster import KubernetesCluster
-from carnet_authoring.yamlfile import InvalidFile
+from carnet_authoring.yaml_file import InvalidFile
 from carnet_local.server import Response, Server, json_response
 from tests.support.kube.kubelet import CARNET
 from tests.support.kube.reviews import controller

@@ -8,8 +8,8 @@ from msgspec import Meta, field
 
 from carnet.admission.objects import Kube
 from carnet.common.problems import NULLS
-from carnet_authoring.yamlfile import Document, load_documents
-from carnet_authoring.yamltree import Node
+from carnet_authoring.yaml_file import Document, load_documents
+from carnet_authoring.yaml_tree import Node
 
 SUFFIXES = (".yaml", ".yml", ".json")
 

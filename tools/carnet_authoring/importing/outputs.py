@@ -19,7 +19,7 @@ from carnet_authoring.trust.gcp import gcp_trust
 from carnet_authoring.trust.hcl import Block, comment, label
 from carnet_authoring.trust.targets import select
 from carnet_authoring.trust.terraform import aws_terraform, gcp_terraform
-from carnet_authoring.yamltext import as_yaml
+from carnet_authoring.yaml_writer import as_yaml
 
 HEADING = "Written by `carnet import`."
 

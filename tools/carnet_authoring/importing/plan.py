@@ -22,7 +22,7 @@ from carnet_authoring.importing.manifests import (
     SecretRef,
     ServiceAccount,
 )
-from carnet_authoring.yamlfile import InvalidFile
+from carnet_authoring.yaml_file import InvalidFile
 
 EKS = "eks.amazonaws.com/"
 EKS_ROLE = f"{EKS}role-arn"

@@ -11,7 +11,7 @@ from carnet_authoring.snippets.context import (
     sdk_file_text,
 )
 from carnet_authoring.trust.hcl import comment
-from carnet_authoring.yamltext import as_yaml
+from carnet_authoring.yaml_writer import as_yaml
 
 DEFAULT_TOKEN_FILE = "/run/secrets/carnet-token"
 _ALLOCATION_FOLDER = "/run/carnet/${allocation}"

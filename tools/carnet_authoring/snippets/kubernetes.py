@@ -7,7 +7,7 @@ from carnet_authoring.snippets.context import (
     sdk_file_text,
 )
 from carnet_authoring.trust.hcl import comment
-from carnet_authoring.yamltext import as_yaml
+from carnet_authoring.yaml_writer import as_yaml
 
 # The webhook's own names are left free, so that it can still serve this pod.
 _VOLUME = "for-carnet"

@@ -7,7 +7,7 @@ from carnet.common.errors import quoted
 from carnet_authoring.snippets.context import SnippetContext, Task, no_snippet
 from carnet_authoring.snippets.host import exec_command, sdk_commands
 from carnet_authoring.trust.hcl import comment
-from carnet_authoring.yamltext import as_yaml
+from carnet_authoring.yaml_writer import as_yaml
 
 _PACKAGE_NOTE = "Set the variable CARNET_PACKAGE to where pip finds Carnet: a wheel's URL, or git+URL@COMMIT."
 _GITLAB_VARIABLE = re.compile(r"\$|%\w+%")

@@ -9,7 +9,7 @@ from carnet.common.errors import Code, Refusal
 from carnet_authoring.trust.aws import Account, AwsTrust, Json
 from carnet_authoring.trust.hcl import comment
 from carnet_authoring.trust.targets import limit_warning, words
-from carnet_authoring.yamltext import as_yaml
+from carnet_authoring.yaml_writer import as_yaml
 
 MAX_RESOURCES = 500
 _DYNAMIC_REFERENCE = "{{resolve:"

@@ -10,7 +10,7 @@ from carnet.authn.jws import UnverifiedToken
 from carnet_agent.commands.failures import CommandError
 from carnet_authoring.policy_file import parse_policy
 from carnet_authoring.starter import AWS_IDENTITY, EXAMPLE_DOMAIN, JWT_IDENTITY, starter_policy
-from carnet_authoring.yamlfile import InvalidFile
+from carnet_authoring.yaml_file import InvalidFile
 from carnet_cli.key_set_file import read_key_set
 from carnet_cli.options import read_token
 from carnet_cli.output import say, warn

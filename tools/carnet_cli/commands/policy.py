@@ -16,7 +16,7 @@ from carnet_authoring.access import who_can
 from carnet_authoring.policy_diff import Difference, compare
 from carnet_authoring.policy_file import PolicyFile, load_policy
 from carnet_authoring.policy_schema import policy_schema
-from carnet_authoring.yamlfile import InvalidFile
+from carnet_authoring.yaml_file import InvalidFile
 from carnet_cli.operator import Operator, require_operator
 from carnet_cli.options import Json, OptionalUrl, Url, Yes
 from carnet_cli.output import confirm, print_json, print_table, progress, say, timestamp, warn

@@ -11,7 +11,7 @@ from carnet.common.errors import quoted
 from carnet.common.names import DNS_LABEL
 from carnet.common.problems import suggestion
 from carnet.common.schema import Strict
-from carnet_authoring import yamlfile
+from carnet_authoring import yaml_file
 
 
 class BindingRule(Strict):
@@ -37,7 +37,7 @@ class AccountsConfig(Strict):
 
 def load_accounts_config(path: Path) -> AccountsConfig:
     """Raises `InvalidFile`, which names the line of the mistake."""
-    document = yamlfile.load(path, AccountsConfig)
+    document = yaml_file.load(path, AccountsConfig)
     config = document.value
     try:
         if not parse_duration(config.interval):

@@ -1,19 +1,19 @@
-"""Writes YAML in which text stays text, whichever parser reads it."""
+"""Writes YAML in which every parser reads a string as a string."""
 
 import re
 
 import yaml
 
-# PyYAML leaves bare some text that other parsers take for a number or a boolean: 09, 1e3, y.
-_NOT_TEXT_TO_SOME = re.compile(r"[-+.]?\d|[yYnN]\Z")
+# PyYAML does not quote some strings that other parsers read as a number or a boolean: 09, 1e3, y.
+_NEEDS_QUOTES = re.compile(r"[-+.]?\d|[yYnN]\Z")
 
 
 class _Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: object) -> bool:
-        return True  # CloudFormation refuses them
+        return True  # CloudFormation refuses aliases
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in text else "'" if _NOT_TEXT_TO_SOME.match(text) else None
+        style = "|" if "\n" in text else "'" if _NEEDS_QUOTES.match(text) else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
 

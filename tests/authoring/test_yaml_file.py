@@ -11,8 +11,8 @@ import pytest
 from carnet.common.limits import MAX_NESTING
 from carnet.common.problems import MAX_ERRORS
 from carnet.common.schema import Lenient, Strict
-from carnet_authoring import yamlfile, yamltree
-from carnet_authoring.yamlfile import InvalidFile
+from carnet_authoring import yaml_file, yaml_tree
+from carnet_authoring.yaml_file import InvalidFile
 
 
 class File(Strict, tag="file"):
@@ -36,7 +36,7 @@ class Config(Strict):
 
 
 def read(text, schema=Config):
-    return yamlfile.loads(text if isinstance(text, bytes) else text.encode(), schema, "c.yaml").value
+    return yaml_file.loads(text if isinstance(text, bytes) else text.encode(), schema, "c.yaml").value
 
 
 def refusal(text, schema=Config):
@@ -159,7 +159,7 @@ def test_problems_come_together_in_the_order_of_the_file():
 
 
 def test_a_later_check_can_name_a_line():
-    document = yamlfile.loads(
+    document = yaml_file.loads(
         b"url: a\nauth:\n- {type: env, name: a}\n- type: file\n  path: b", Config, "c.yaml"
     )
     assert document.error(("auth", 1, "path"), "no").message == "c.yaml:5: auth[1].path: no"
@@ -170,7 +170,7 @@ def test_the_documents_of_a_foreign_file(write):
     class Manifest(Lenient):
         kind: str
 
-    first, second = yamlfile.load_documents(write('---\nkind: A\nn: [01, null]\n---\n---\n{"kind": "B"}\n'))
+    first, second = yaml_file.load_documents(write('---\nkind: A\nn: [01, null]\n---\n---\n{"kind": "B"}\n'))
     assert first.value == {"kind": "A", "n": ["01", None]}
     assert (first.read_as(Manifest).value, second.line(("kind",))) == (Manifest("A"), 6)
 
@@ -204,8 +204,8 @@ def test_values_just_under_and_over_the_limit():
         thousands, rest = divmod(values - 1, 1000)
         return f"[&a [{'x,' * 999}], {'*a,' * (thousands - 1)} {'x,' * rest}]".encode()
 
-    assert yamltree.parse(of(yamltree.MAX_VALUES))
-    assert f"{yamltree.MAX_VALUES:,} values" in refusal(of(yamltree.MAX_VALUES + 1), Any)
+    assert yaml_tree.parse(of(yaml_tree.MAX_VALUES))
+    assert f"{yaml_tree.MAX_VALUES:,} values" in refusal(of(yaml_tree.MAX_VALUES + 1), Any)
 
 
 def test_a_long_text_costs_its_length_at_each_use():
@@ -213,10 +213,10 @@ def test_a_long_text_costs_its_length_at_each_use():
 
 
 def test_size_just_under_and_over_the_limit(write):
-    largest = b"url: a\n#".ljust(yamltree.MAX_FILE, b"x")
-    assert yamlfile.load(write(largest), Config).value.url == "a"
+    largest = b"url: a\n#".ljust(yaml_tree.MAX_FILE, b"x")
+    assert yaml_file.load(write(largest), Config).value.url == "a"
     with pytest.raises(InvalidFile, match="larger than 16 MiB"):
-        yamlfile.load(write(largest + b"x"), Config)
+        yaml_file.load(write(largest + b"x"), Config)
 
 
 def test_reading_a_file_imports_no_aws_sdk():

@@ -1,4 +1,4 @@
-"""Reads the YAML (or JSON) that people write, strictly. Every problem has its file, line and fix."""
+"""Strictly reads a YAML or JSON file into a schema. Each problem is reported with its file, line and fix."""
 
 import re
 from collections.abc import Iterable
@@ -10,8 +10,8 @@ import msgspec
 
 from carnet.common.errors import Code, Refusal
 from carnet.common.problems import MAX_ERRORS, DataPath, Problem, format_path
-from carnet_authoring.yamlshape import fit
-from carnet_authoring.yamltree import MAX_FILE, Node, Unreadable, parse
+from carnet_authoring.yaml_schema import fit
+from carnet_authoring.yaml_tree import MAX_FILE, Node, YamlError, parse
 
 T = TypeVar("T")
 S = TypeVar("S")
@@ -19,8 +19,8 @@ S = TypeVar("S")
 _STEP_IN_MSGSPEC_PATH = re.compile(r"\.(\w+)|\[(\d+)\]")
 
 
-class Finding(NamedTuple):
-    """A problem, placed in its file."""
+class FileProblem(NamedTuple):
+    """A problem, with the file and line where it is."""
 
     file: str
     line: int
@@ -36,7 +36,7 @@ class Finding(NamedTuple):
 
 
 class InvalidFile(Refusal):
-    def __init__(self, findings: Iterable[Finding], code: Code = Code.INVALID_REQUEST) -> None:
+    def __init__(self, findings: Iterable[FileProblem], code: Code = Code.INVALID_REQUEST) -> None:
         self.findings = sorted(findings, key=lambda finding: finding.line)
         count = len(self.findings)
         summary = f"{count} problems{' or more' if count >= MAX_ERRORS else ''}"
@@ -50,22 +50,22 @@ class Document(Generic[T]):
     root: Node
 
     def line(self, path: DataPath) -> int:
-        """Where `path` is written or, if it is not, the nearest thing that would hold it."""
+        """The line of `path`. If the file does not have it, the line of its nearest parent."""
         node: Any = self.root
         for step in path:
             if step == 0 and not isinstance(node.value, list):
-                continue  # a lone value stands for a list of one
+                continue  # a single value counts as a list of one
             try:
                 node = node.value[step]
             except (LookupError, TypeError):
                 break
         return int(node.line)
 
-    def place(self, problem: Problem) -> Finding:
-        return Finding(self.file, self.line(problem.path), problem)
+    def place(self, problem: Problem) -> FileProblem:
+        return FileProblem(self.file, self.line(problem.path), problem)
 
     def error(self, path: DataPath, message: str) -> InvalidFile:
-        """For what a schema cannot say: `raise document.error(("outputs", 0, "file"), "...")`."""
+        """For a check that a schema cannot express: `raise document.error(("outputs", 0, "file"), "...")`."""
         return InvalidFile([self.place(Problem(path, message))])
 
     def read_as(self, schema: type[S]) -> "Document[S]":
@@ -94,12 +94,12 @@ def loads(data: bytes, schema: type[T], file: str) -> Document[T]:
 
 
 def load_documents(path: Path | str) -> list[Document[Any]]:
-    """Each document of a file that is not ours, as lists, dicts, text and None. `read_as` gives it types."""
+    """Each document of a file, untyped: as lists, dicts, strings and None. `read_as` applies a schema."""
     return [Document(str(path), fit(root, Any)[0], root) for root in _roots(read(path), str(path))]
 
 
 def read(path: Path | str) -> bytes:
-    """No more than it takes to see that a file is too large."""
+    """Reads at most one byte over the size limit, which is enough to report a file that is too large."""
     with Path(path).open("rb") as file:
         return file.read(MAX_FILE + 1)
 
@@ -107,9 +107,9 @@ def read(path: Path | str) -> bytes:
 def _roots(data: bytes, file: str) -> list[Node]:
     try:
         return parse(data)
-    except Unreadable as error:
+    except YamlError as error:
         raise _invalid(file, error.line, error.message) from None
 
 
 def _invalid(file: str, line: int, message: str) -> InvalidFile:
-    return InvalidFile([Finding(file, line, Problem((), message))])
+    return InvalidFile([FileProblem(file, line, Problem((), message))])

@@ -1,4 +1,4 @@
-"""Fits a tree of text to a msgspec schema. The schema says what a scalar is, so `no` and `012` stay text."""
+"""Converts a YAML tree to fit a msgspec schema. The schema types each scalar, so `no` can stay a string."""
 
 import re
 from contextlib import suppress
@@ -8,7 +8,7 @@ from msgspec import inspect as types
 
 from carnet.common.errors import quoted
 from carnet.common.problems import MAX_ERRORS, NULLS, DataPath, Problem, closest, suggestion
-from carnet_authoring.yamltree import Node
+from carnet_authoring.yaml_tree import Node
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -26,14 +26,14 @@ _WRITTEN_AS: dict[type, type] = {
 
 
 def fit(root: Node, schema: Any) -> tuple[Any, list[Problem]]:
-    """Plain data that `msgspec.convert` takes as `schema`, unless there are problems."""
+    """Returns data for `msgspec.convert`, and the problems found. Use the data only if there are none."""
     fitter = _Fitter()
-    with suppress(_Enough):
+    with suppress(_TooManyProblems):
         return fitter.fit(root, types.type_info(schema), ()), fitter.problems
     return None, fitter.problems
 
 
-class _Enough(Exception):
+class _TooManyProblems(Exception):
     pass
 
 
@@ -108,7 +108,7 @@ class _Fitter:
             elif shape.forbid_unknown_fields:
                 misspelt.add(meant := closest(key, [name for name in fields if name not in entries]))
                 owner = f" for {shape.tag_field} {shape.tag}" if shape.tag else ""
-                # Never "remove it": a condition that has slipped out of its `where` would widen the rule.
+                # Never "remove it": removing a wrongly indented condition would widen its rule.
                 known = f"check its indentation; the keys here are {', '.join(fields) or shape.tag_field}"
                 fix = f"did you mean {meant!r}?" if meant else known
                 self._report((*path, key), f"unknown key {quoted(key)}{owner}: {fix}")
@@ -170,7 +170,7 @@ class _Fitter:
     def _report(self, path: DataPath, message: str) -> None:
         self.problems.append(Problem(path, message))
         if len(self.problems) == MAX_ERRORS:
-            raise _Enough
+            raise _TooManyProblems
 
 
 def _by_kind(union: types.UnionType) -> dict[type, list[Any]]:
