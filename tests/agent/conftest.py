@@ -1,9 +1,10 @@
 import re
+import time
 
 import pytest
 
+from carnet_agent.agent import CredentialAgent
 from carnet_agent.config_file import read_config
-from carnet_agent.keeper import Keeper
 from tests.support.agent_process import POLICY, Machine
 
 SECRET = re.compile(r"eyJ[\w-]{20}|PRIVATE KEY|SecretAccessKey|stand-in\.")
@@ -28,14 +29,13 @@ def machine(broker, module_platform, tmp_path):
 
 
 @pytest.fixture
-def keeper(machine, monkeypatch):
-    """The agent's own loop, a step at a time, for tests that count what it does not do."""
+def make_agent(machine, monkeypatch):
+    """An agent in this process, run one step at a time, so that a test can check what a step does not do."""
     monkeypatch.chdir(machine.folder)
 
     def make(*outputs, **settings):
         machine.configure(*outputs, **settings)
-        return Keeper(
-            read_config(machine / "agent.yaml", url=machine.stack.url, has_command=False, once=False)
-        )
+        config = read_config(machine / "agent.yaml", url=machine.stack.url, has_command=False, once=False)
+        return CredentialAgent(config, time.time)
 
     return make

@@ -131,14 +131,14 @@ def test_a_damaged_key_is_never_replaced(host):
     assert text_of(host / "damaged.json") == '{"format": 1, "key": {"kty": "EC"}}'
 
 
-def test_ids_from_the_broker_stay_inside_the_directory(host, keeper, caplog):
+def test_ids_from_the_broker_stay_inside_the_directory(host, make_agent, caplog):
     odd = ["..", ".", "../out", "/tmp/out", "a/b", "a\nb", "a\0b", ".svid", "${source}", "~", ""]
     views = [
         AllocationView("hosts", id_, "running", 0, {}, identities=["payments/settle/vault"]) for id_ in odd
     ]
     views.append(AllocationView("..", "fine", "running", 0, {}, identities=["payments/settle/vault"]))
     pages = {None: AllocationPage(views[:5], "a&b"), "cursor=a%26b": AllocationPage(views[5:])}
-    agent = keeper(*OUTPUTS, auth=AUTH)
+    agent = make_agent(*OUTPUTS, auth=AUTH)
 
     def listing(request, real):
         return json_response(200, pages[request.query or None]) if request.method == "GET" else real(request)
@@ -151,8 +151,8 @@ def test_ids_from_the_broker_stay_inside_the_directory(host, keeper, caplog):
     assert caplog.text.count("is not served") == len(views)
 
 
-def test_one_id_on_two_sources_never_shares_a_file(host, keeper, caplog):
-    agent = keeper(OUTPUTS[0], auth=AUTH)
+def test_one_id_on_two_sources_never_shares_a_file(host, make_agent, caplog):
+    agent = make_agent(OUTPUTS[0], auth=AUTH)
     agent.step()
     for source in ("hosts", "racks"):
         place(host, "twin", source=source)
@@ -162,8 +162,8 @@ def test_one_id_on_two_sources_never_shares_a_file(host, keeper, caplog):
     assert "put ${source} in the paths" in caplog.text
 
 
-def test_an_identity_that_leaves_the_policy_leaves_the_disk(host, keeper):
-    agent = keeper(*OUTPUTS[:2], auth=AUTH)
+def test_an_identity_that_leaves_the_policy_leaves_the_disk(host, make_agent):
+    agent = make_agent(*OUTPUTS[:2], auth=AUTH)
     agent.step()
     place(host, "d1")
     agent.renew_now()

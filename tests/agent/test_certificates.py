@@ -13,8 +13,8 @@ from tests.support.peers.certificates import OldAuthority
 
 
 @pytest.fixture
-def agent(keeper):
-    agent = keeper({"identity": "tls", "directory": "tls"})
+def agent(make_agent):
+    agent = make_agent({"identity": "tls", "directory": "tls"})
     assert agent.step()
     return agent
 
@@ -79,8 +79,8 @@ def test_a_leaf_waits_for_a_good_bundle(machine, agent, served):
     assert read(machine / "tls")[0] != before[0]
 
 
-def test_a_leaf_is_not_put_in_place_before_its_root(machine, keeper):
-    agent, other_root = keeper({"identity": "tls", "directory": "tls"}), OldAuthority(machine / "ca").file
+def test_a_leaf_is_not_put_in_place_before_its_root(machine, make_agent):
+    agent, other_root = make_agent({"identity": "tls", "directory": "tls"}), OldAuthority(machine / "ca").file
     stale = Response(200, other_root.read_bytes())
     with machine.gateway(lambda request, real: stale if request.method == "GET" else real(request)):
         assert agent.step() == []

@@ -8,11 +8,13 @@ import pytest
 
 from carnet.api.schemas.public import Signed
 from carnet.common.errors import Refusal
-from carnet_agent import aws_config
-from carnet_agent.config import Config, Output
+from carnet_agent.cache import CachedCredential
+from carnet_agent.config import AgentConfig, OutputConfig
 from carnet_agent.config_file import read_config
-from carnet_agent.delivery import Layout, plan
-from carnet_agent.state import Held
+from carnet_agent.outputs import aws_profile
+from carnet_agent.outputs.base import Rendered
+from carnet_agent.outputs.dispatch import render
+from carnet_agent.outputs.layout import FileLayout
 from carnet_authoring.yaml_file import InvalidFile
 from tests.support.paths import ROOT
 
@@ -122,7 +124,9 @@ def test_a_config_as_people_save_it(read):
     text = f"{TOKEN}\noutputs:\n  - {output}\n"
     config = read("\ufeff" + text.replace("\n", "  \r\n"), url=f" {URL}\n", has_command=True)
     assert config.url == URL
-    assert config.outputs == [Output("007", "a", mode="0640", change_mode="signal", change_signal="SIGHUP")]
+    assert config.outputs == [
+        OutputConfig("007", "a", mode="0640", change_mode="signal", change_signal="SIGHUP")
+    ]
 
 
 def test_each_config_in_the_manual_is_accepted(read):
@@ -160,7 +164,12 @@ def test_a_command_named_by_an_unset_variable(cli):
 
 def delivered(output, kind, **settings):
     signed = Signed(0, "a", "a1", kind, 0, "spiffe://fern.example/w/a", token="jwt", settings=settings)
-    return plan(output, Held(signed, 0), Layout(Config(state_dir="/state")))
+    return render(output, CachedCredential(signed, 0), FileLayout(AgentConfig(state_dir="/state")))
+
+
+def test_a_type_from_a_later_release_is_a_plain_token():
+    rendered = delivered(OutputConfig("a", env=True, format="auto"), "later")
+    assert rendered == Rendered(variables={"CARNET_TOKEN_a": "jwt"})
 
 
 def test_a_profile_for_another_sts_sends_its_jwt_there(tmp_path, monkeypatch):
@@ -169,8 +178,8 @@ def test_a_profile_for_another_sts_sends_its_jwt_there(tmp_path, monkeypatch):
         "session_name": "s",
         "sts_endpoint": "https://minio.example",
     }
-    aws_config.write(
-        tmp_path / "aws", delivered(Output("a", aws_profile="p"), "aws", **settings).profiles, 0o600
+    aws_profile.write_config(
+        tmp_path / "aws", delivered(OutputConfig("a", aws_profile="p"), "aws", **settings).profiles, 0o600
     )
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "aws"))
     monkeypatch.delenv("AWS_ENDPOINT_URL")
@@ -179,7 +188,7 @@ def test_a_profile_for_another_sts_sends_its_jwt_there(tmp_path, monkeypatch):
 
 def test_text_from_the_broker_cannot_add_a_setting_to_a_profile(tmp_path):
     profiles = delivered(
-        Output("a", aws_profile="p"), "aws", role_arn="r\ncredential_process = x", session_name="s"
+        OutputConfig("a", aws_profile="p"), "aws", role_arn="r\ncredential_process = x", session_name="s"
     )
     with pytest.raises(Refusal):
-        aws_config.write(tmp_path / "aws", profiles.profiles, 0o600)
+        aws_profile.write_config(tmp_path / "aws", profiles.profiles, 0o600)

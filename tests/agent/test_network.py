@@ -159,7 +159,7 @@ def test_credential_process_waits_out_a_passing_fault(machine):
     assert len(requests) == 2
 
 
-def test_github_is_asked_for_a_new_token_at_each_call(machine, keeper, monkeypatch):
+def test_github_is_asked_for_a_new_token_at_each_call(machine, make_agent, monkeypatch):
     asked = []
 
     def actions(request):
@@ -170,7 +170,9 @@ def test_github_is_asked_for_a_new_token_at_each_call(machine, keeper, monkeypat
     with serving(actions) as url:
         monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_URL", f"{url}/token?api-version=2.0")
         monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_TOKEN", "job-secret")
-        agent = keeper({"identity": "vault", "file": "v"}, auth={"type": "github", "audience": "carnet-ci"})
+        agent = make_agent(
+            {"identity": "vault", "file": "v"}, auth={"type": "github", "audience": "carnet-ci"}
+        )
         for _ in range(2):
             assert agent.step() and not agent.step()
             machine.advance(1800)

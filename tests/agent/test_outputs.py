@@ -199,3 +199,4 @@ def test_credential_process_imports_nothing_heavy(machine):
     imported = {line.rpartition("|")[2].strip() for line in process.ok().err.splitlines()}
     assert "urllib3" in imported
     assert not imported & {"botocore", "cryptography", "jwt", "rich", "typer", "yaml"}
+    assert "carnet.identities" not in imported

@@ -3,17 +3,19 @@
 import json
 import shutil
 import ssl
+import time
 from pathlib import Path
 
 import pytest
 import time_machine
 
+from carnet_agent.agent import CredentialAgent
 from carnet_agent.attested import AttestedAgent, FileStore
 from carnet_agent.client import Broker
 from carnet_agent.config_file import read_config
-from carnet_agent.holder import remove_files
-from carnet_agent.keeper import Keeper
-from carnet_agent.state import State
+from carnet_agent.outputs.base import WrittenFiles
+from carnet_agent.outputs.workload import remove_files
+from carnet_agent.state import StateDirectory
 from tests.support.agent_process import claims
 
 SNAPSHOT = Path(__file__).parent / "state-1"
@@ -34,9 +36,10 @@ def unpack(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("name", "folder"), [("workload", "run"), ("host", "run/db-1")])
 def test_saved_credentials_go_back_in_place(unpack, name, folder):
     with time_machine.travel(unpack(name) - 600):
-        keeper = Keeper(read_config(Path("agent.yaml"), url=None, has_command=False, once=True))
-        keeper.restore()
-        assert keeper.is_ready(whole=True)
+        config = read_config(Path("agent.yaml"), url=None, has_command=False, once=True)
+        agent = CredentialAgent(config, time.time)
+        agent.restore()
+        assert agent.is_ready(every_allocation=True)
     assert (
         claims(Path(folder, "vault.jwt").read_text())["sub"] == "spiffe://fern.example/payments/settle/vault"
     )
@@ -56,6 +59,6 @@ def test_an_allocations_files_are_still_known(unpack):
     unpack("host")
     Path("run/db-1").mkdir(parents=True)
     Path("run/db-1/vault.jwt").touch()
-    [saved] = State(Path("state")).load()
-    remove_files(saved)
+    [saved] = StateDirectory(Path("state")).load()
+    remove_files(WrittenFiles(saved.paths, saved.directories))
     assert list(Path("run").iterdir()) == []

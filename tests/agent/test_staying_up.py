@@ -14,7 +14,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.agent_process import PATIENCE, claims, cut, text_of, throttled
+from tests.support.agent_process import TIMEOUT_SECONDS, claims, cut, text_of, throttled
 
 VAULT = {"identity": "vault", "file": "vault.jwt"}
 WHOLE_TOKEN = re.compile(r"[\w-]+\.[\w-]+\.[\w-]{342}")
@@ -43,8 +43,8 @@ def polling(path):
 
 
 @pytest.mark.parametrize("renewals", [40, pytest.param(1000, marks=pytest.mark.load)])
-def test_a_reader_never_sees_a_partial_or_expired_token(machine, keeper, renewals):
-    agent = keeper({"identity": "brief", "file": "brief.jwt"})
+def test_a_reader_never_sees_a_partial_or_expired_token(machine, make_agent, renewals):
+    agent = make_agent({"identity": "brief", "file": "brief.jwt"})
     agent.step()
     with polling(machine / "brief.jwt") as seen:
         for _ in range(renewals):
@@ -66,8 +66,8 @@ def test_a_read_only_file_is_replaced_whole_and_keeps_its_mode(machine, renewals
             assert path.stat().st_mode & 0o777 == 0o400
 
 
-def test_renewal_is_at_half_life(machine, keeper):
-    agent = keeper(VAULT)
+def test_renewal_is_at_half_life(machine, make_agent):
+    agent = make_agent(VAULT)
     assert agent.step()
     machine.advance(0.42 * 3600)
     assert not agent.step()
@@ -125,16 +125,16 @@ def test_a_reboot_with_the_broker_away_starts_the_command_and_then_recovers(mach
     assert text_of(machine / "run/vault.jwt") not in before
 
 
-def test_a_second_start_never_takes_a_profile_from_a_running_sdk(machine, keeper):
+def test_a_second_start_never_takes_a_profile_from_a_running_sdk(machine, make_agent):
     """As in a pod, where the app starts together with the renewer, whose outputs are all optional."""
     outputs = [{"identity": name, "aws_profile": name} for name in ("writer", "reader")]
     machine.configure(*outputs, aws_config_file="aws")
     machine.agent("--once").ok()
 
     with (machine / "aws").open() as first:
-        renewer = keeper(*(output | {"optional": True} for output in outputs), aws_config_file="aws")
+        renewer = make_agent(*(output | {"optional": True} for output in outputs), aws_config_file="aws")
         renewer.restore()
-        assert renewer.is_ready(whole=True)
+        assert renewer.is_ready(every_allocation=True)
         assert len(renewer.step()) == 2
         assert os.path.samestat(os.fstat(first.fileno()), (machine / "aws").stat())
 
@@ -149,7 +149,7 @@ def test_a_broker_that_hangs_does_not_hold_up_a_restart(machine):
         "CARNET_TOKEN_vault",
     )
     before, released = machine.start(*start).ok().out, threading.Event()
-    with machine.gateway(lambda *both: released.wait(PATIENCE) and cut(*both)):
+    with machine.gateway(lambda *both: released.wait(TIMEOUT_SECONDS) and cut(*both)):
         process = machine.start(*start).ok()
         released.set()
     assert process.out == before
@@ -157,7 +157,7 @@ def test_a_broker_that_hangs_does_not_hold_up_a_restart(machine):
 
 
 @pytest.mark.parametrize("change", ["expired", "another workload", "damaged"])
-def test_saved_credentials_that_must_not_be_used(machine, keeper, change):
+def test_saved_credentials_that_must_not_be_used(machine, make_agent, change):
     machine.configure(VAULT)
     machine.agent("--once").ok()
     if change == "expired":
@@ -166,9 +166,9 @@ def test_saved_credentials_that_must_not_be_used(machine, keeper, change):
         machine.put("state/held/own.json", text_of(machine / "state/held/own.json")[:200])
     else:
         machine.new_token(job="report")
-    agent = keeper(VAULT)
+    agent = make_agent(VAULT)
     agent.restore()
-    assert not agent.is_ready(whole=True)
+    assert not agent.is_ready(every_allocation=True)
 
 
 def test_a_refusal_at_start_exits_1_even_with_saved_credentials(machine):
@@ -188,8 +188,8 @@ def test_a_refusal_at_start_runs_nothing(machine):
     assert not (machine / "ran").exists()
 
 
-def test_a_refused_identity_is_not_hammered_and_spoils_no_other(machine, keeper, caplog):
-    agent = keeper({"identity": "admin", "file": "admin.jwt"}, {"identity": "brief", "file": "brief.jwt"})
+def test_a_refused_identity_is_not_hammered_and_spoils_no_other(machine, make_agent, caplog):
+    agent = make_agent({"identity": "admin", "file": "admin.jwt"}, {"identity": "brief", "file": "brief.jwt"})
     with machine.gateway() as requests:
         for _ in range(300):
             agent.step()
@@ -200,8 +200,8 @@ def test_a_refused_identity_is_not_hammered_and_spoils_no_other(machine, keeper,
     assert re.search(r"admin: identity_not_found: .* \(request \S+\); next try in", caplog.text)
 
 
-def test_retries_back_off_and_honour_retry_after(machine, keeper):
-    agent = keeper(VAULT)
+def test_retries_back_off_and_honour_retry_after(machine, make_agent):
+    agent = make_agent(VAULT)
 
     def seconds_between_tries(respond, span):
         with machine.gateway(respond) as requests:
@@ -285,8 +285,8 @@ def test_a_kill_in_mid_write_leaves_whole_credentials(machine):
     assert len(list(machine.folder.glob("out/.svid-*"))) == 2
 
 
-def test_two_agents_cannot_share_a_state_directory(machine, keeper):
-    keeper(VAULT)
+def test_two_agents_cannot_share_a_state_directory(machine, make_agent):
+    make_agent(VAULT)
     process = machine.agent()
     assert process.wait() == 1
     assert "another agent is using it" in process.err

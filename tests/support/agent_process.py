@@ -14,12 +14,12 @@ import jwt
 from carnet_local.server import Server, json_response
 
 CARNET = str(Path(sys.executable).with_name("carnet"))
-PATIENCE = 120
+TIMEOUT_SECONDS = 120
 
-# Only the wall clock moves, as after a suspend. On a busy machine, the broker needs longer to have its say.
+# Only the wall clock moves, as after a suspend. On a busy machine, the broker needs longer to reply.
 ON_OUR_CLOCK = """
-import pathlib, sys, time, carnet_agent.running
-carnet_agent.running.PATIENCE = 120
+import pathlib, sys, time, carnet_agent.main_loop
+carnet_agent.main_loop.FIRST_REPLY_TIMEOUT_SECONDS = 120
 real, offset = time.time, pathlib.Path(sys.argv.pop(1))
 time.time = lambda: real() + float(offset.read_text())
 from carnet_cli.main import main
@@ -74,7 +74,7 @@ attestors:
 
 
 def until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
@@ -119,7 +119,7 @@ class Process:
         return self
 
     def wait(self):
-        return self.popen.wait(PATIENCE)
+        return self.popen.wait(TIMEOUT_SECONDS)
 
     def ok(self):
         assert self.wait() == 0, self.err

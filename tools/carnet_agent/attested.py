@@ -1,4 +1,4 @@
-"""An agent that holds a key of its own, attests once, and signs a proof for each call."""
+"""Calls the broker as an attested agent, which has its own key and signs a proof for each call."""
 
 import hashlib
 import logging
@@ -19,30 +19,28 @@ from jwt.utils import base64url_encode
 
 from carnet.api import routes
 from carnet.api.route import Body, NoBody, Result, Route
-from carnet.api.schemas.public import AGENT_SCHEME, AllocationPage, AllocationView, AttestRequest
+from carnet.api.schemas.public import AGENT_SCHEME, PROOF_TYPE, AllocationPage, AllocationView, AttestRequest
 from carnet.common.errors import Code, Refusal, Unavailable
 from carnet.common.schema import Lenient
 from carnet_agent import files
 from carnet_agent.client import Broker, Outgoing, all_pages
 
-PROOF_TYPE = "carnet-agent+jwt"
-
 log = logging.getLogger("carnet")
 
 
 class Store(Protocol):
-    """Where an agent keeps its state, which holds its private key. Both raise `Unavailable` or `OSError`."""
+    """Where an agent keeps its state, which holds its private key. Raises `Unavailable` or `OSError`."""
 
     def load(self) -> str | None:
-        """None only if it is certain that nothing was saved."""
+        """Returns None only if it is certain that nothing was saved."""
 
     def save(self, state: str, *, first: bool) -> None:
-        """With `first`, a state that is already there stays: two replicas must end up with one key."""
+        """With `first`, does not overwrite an existing state, so that two replicas share one key."""
 
 
 @dataclass(frozen=True)
 class FileStore:
-    """For one process at a time."""
+    """Keeps the state in a file, which only one process may use at a time."""
 
     path: Path
 
@@ -57,21 +55,22 @@ class FileStore:
             files.replace(self.path, state.encode())
 
 
-class _State(Lenient):
+class _SavedKey(Lenient):
     format: Literal[1]
     key: dict[str, str]  # a private JWK
-    attestor: str | None = None  # these three once it has attested
+    # Set once the agent has attested.
+    attestor: str | None = None
     agent_id: str | None = None
     handle: str | None = None
 
 
 class AttestedAgent:
-    """Attests at its first call, and again when told to. Safe to share between threads."""
+    """Attests at its first call, and again when the broker requires it. Safe to share between threads."""
 
     def __init__(self, broker: Broker, attestor: str, evidence: Callable[[], str], store: Store) -> None:
         """`evidence` gives a join token or a JWT, and is called only when the agent must attest."""
         self.broker, self._attestor, self._evidence, self._store = broker, attestor, evidence, store
-        self._state: _State | None = None
+        self._state: _SavedKey | None = None
         self._lock = threading.Lock()
 
     @property
@@ -86,7 +85,7 @@ class AttestedAgent:
         path: Mapping[str, str] | None = None,
         query: Mapping[str, str | None] | None = None,
     ) -> Result:
-        def send(state: _State) -> Result:
+        def send(state: _SavedKey) -> Result:
             proof = partial(_proof, state.key, state.handle)
             return self.broker.call(route, body, authorize=proof, path=path, query=query)
 
@@ -105,7 +104,7 @@ class AttestedAgent:
         for page in all_pages(lambda cursor: self.call(route, path=path, query={"cursor": cursor})):
             yield from page.allocations
 
-    def _attested(self, stale: _State | None = None) -> _State:
+    def _attested(self, stale: _SavedKey | None = None) -> _SavedKey:
         with self._lock:
             if self._state is None or self._state is stale:
                 saved = self._load_or_create()  # another replica may have attested meanwhile
@@ -113,17 +112,17 @@ class AttestedAgent:
                 self._state = saved if usable else self._attest(saved.key)
             return self._state
 
-    def _load_or_create(self) -> _State:
-        """The key is saved before it is used: were the reply lost, only this key could attest again."""
+    def _load_or_create(self) -> _SavedKey:
+        """Saves a new key before using it: if the reply is lost, only the same key can attest again."""
         text = self._store.load()
         if text is None:
             key = ECAlgorithm.to_jwk(ec.generate_private_key(ec.SECP256R1()), as_dict=True)
-            self._save(_State(1, key), first=True)
+            self._save(_SavedKey(1, key), first=True)
             text = self._store.load()
         if text is None:
             raise Unavailable("the agent's new key could not be read back")
         try:
-            state = msgspec.json.decode(text, type=_State)
+            state = msgspec.json.decode(text, type=_SavedKey)
             _proof(state.key, None, Outgoing("GET", self.broker.url, "", b""))
         except (ValueError, KeyError, AttributeError, jwt.PyJWTError):
             message = (
@@ -133,20 +132,20 @@ class AttestedAgent:
             raise Refusal(Code.INVALID_REQUEST, message) from None
         return state
 
-    def _attest(self, key: dict[str, str]) -> _State:
+    def _attest(self, key: dict[str, str]) -> _SavedKey:
         reply = self.broker.call(
             routes.ATTEST,
             AttestRequest(self._attestor, self._evidence().strip()),
             authorize=partial(_proof, key, None),
         )
-        state = _State(1, key, self._attestor, reply.agent_id, reply.handle)
+        state = _SavedKey(1, key, self._attestor, reply.agent_id, reply.handle)
         self._save(state, first=False)
         log.info("attested as %s", reply.agent_id)
         if reply.warning:
             log.warning("%s", reply.warning)
         return state
 
-    def _save(self, state: _State, *, first: bool) -> None:
+    def _save(self, state: _SavedKey, *, first: bool) -> None:
         self._store.save(msgspec.json.encode(state).decode(), first=first)
 
 

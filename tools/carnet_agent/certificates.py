@@ -1,4 +1,4 @@
-"""The key of an X509-SVID. It is made here, and only its CSR leaves the machine."""
+"""Keys, CSRs and root bundles for X509-SVIDs. A private key is made here, and never leaves the machine."""
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
@@ -18,6 +18,7 @@ def new_key_and_csr() -> tuple[str, str]:
 
 
 def as_bundle(document: bytes) -> str:
+    """The certificates in the document, as PEM. Raises `Unavailable` if it has none."""
     try:
         return "".join(root.public_bytes(_PEM).decode() for root in x509.load_pem_x509_certificates(document))
     except ValueError:
@@ -25,6 +26,7 @@ def as_bundle(document: bytes) -> str:
 
 
 def is_rooted_in(chain: str, bundle: str) -> bool:
+    """Whether a root in the bundle signed the last certificate of the chain."""
     for root in x509.load_pem_x509_certificates(bundle.encode()):
         try:
             x509.load_pem_x509_certificates(chain.encode())[-1].verify_directly_issued_by(root)

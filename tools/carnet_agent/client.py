@@ -1,4 +1,4 @@
-"""Calls to the broker. Each ends in a reply, a `Refusal` (asking again changes nothing) or `Unavailable`."""
+"""The broker's HTTP client. A call returns the reply, or raises `Refusal` or `Unavailable` (temporary)."""
 
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -16,8 +16,8 @@ from carnet.common.limits import HOUR, MIB, MINUTE
 from carnet.common.urls import is_secure
 from carnet_agent.network import pool_for, trusting
 
-CONNECT_TIMEOUT = 5
-READ_TIMEOUT = 35  # API Gateway gives up at 30
+CONNECT_TIMEOUT_SECONDS = 5
+READ_TIMEOUT_SECONDS = 35  # API Gateway gives up at 30
 MAX_REPLY = 6 * MIB  # Lambda sends no more
 
 
@@ -63,12 +63,12 @@ class Broker:
         url: str,
         *,
         ca_file: str | None = None,
-        timeout: float = READ_TIMEOUT,
+        timeout: float = READ_TIMEOUT_SECONDS,
         proxies: Mapping[str, str] | None = None,
     ) -> None:
         self.url = url.strip().rstrip("/")
         self.date: float | None = None  # of its last reply, by its own clock
-        self._http = Http(self.url, "the broker", ca_file, timeout, proxies)
+        self._http = HttpClient(self.url, "the broker", ca_file, timeout, proxies)
 
     def call(
         self,
@@ -89,38 +89,40 @@ class Broker:
             data,
         )
         headers = {"content-type": "application/json", **authorize(request)}
-        answer = self._http.send(request.method, request.url + request.query, headers, data)
-        self.date = answer.date
+        response = self._http.send(request.method, request.url + request.query, headers, data)
+        self.date = response.date
         try:
-            return msgspec.json.decode(self._body_of(answer), type=route.reply)
+            return msgspec.json.decode(self._body_of(response), type=route.reply)
         except (ValueError, RecursionError):
-            raise self._not_carnet(answer) from None
+            raise self._unexpected_response(response) from None
 
     def document(self, route: Route[NoBody, Any]) -> bytes:
-        """One of the public documents, as it was sent."""
+        """Fetches a public document, and does not parse it."""
         return self._body_of(self._http.send(route.method, route.url(self.url), {}))
 
-    def _body_of(self, answer: "Answer") -> bytes:
-        if answer.status == 200:
-            return answer.body
+    def _body_of(self, response: "HttpResponse") -> bytes:
+        if response.status == 200:
+            return response.body
         try:
-            error = msgspec.json.decode(answer.body, type=ErrorReply)
+            error = msgspec.json.decode(response.body, type=ErrorReply)
         except (ValueError, RecursionError):
-            raise self._not_carnet(answer) from None
-        code = Code.UNAVAILABLE if answer.status == 429 or answer.status >= 500 else error.code
-        raise failure_from(code, error.error_description, error.request_id, answer.retry_after)
+            raise self._unexpected_response(response) from None
+        code = Code.UNAVAILABLE if response.status == 429 or response.status >= 500 else error.code
+        raise failure_from(code, error.error_description, error.request_id, response.retry_after)
 
-    def _not_carnet(self, answer: "Answer") -> Unavailable:
-        """Only the broker can refuse: what a gateway or a proxy says may pass."""
-        busy = answer.status == 429 or answer.status >= 500
+    def _unexpected_response(self, response: "HttpResponse") -> Unavailable:
+        """Only the broker can refuse. An error from a gateway or a proxy counts as temporary."""
+        busy = response.status == 429 or response.status >= 500
         hint = "" if busy else ", but not as Carnet does: check the URL"
         return Unavailable(
-            f"{self.url} answered {answer.status}{hint}", retry_after=answer.retry_after, status=answer.status
+            f"{self.url} answered {response.status}{hint}",
+            retry_after=response.retry_after,
+            status=response.status,
         )
 
 
 def failure_from(code: str, message: str, request_id: str, retry_after: int = 0) -> Failure:
-    """The broker's word on a request, or on one item of a batch."""
+    """The exception for an error that the broker gave for a request, or for one item of a batch."""
     message = f"{message} (request {request_id})"
     if code == Code.UNAVAILABLE:
         return Unavailable(message, retry_after=retry_after, request_id=request_id)
@@ -130,32 +132,32 @@ def failure_from(code: str, message: str, request_id: str, retry_after: int = 0)
     return Refusal(Code.INVALID_REQUEST, f"{code}: {message}", request_id=request_id)
 
 
-class Answer(NamedTuple):
+class HttpResponse(NamedTuple):
     status: int
     body: bytes
     retry_after: int
     date: float | None
 
 
-class Http:
-    """Requests to one service that is shown a secret."""
+class HttpClient:
+    """Sends requests that carry secrets to one service. Refuses plain HTTP, except on loopback."""
 
     def __init__(
         self,
         url: str,
-        what: str,
+        service: str,
         ca_file: str | None = None,
-        timeout: float = READ_TIMEOUT,
+        timeout: float = READ_TIMEOUT_SECONDS,
         proxies: Mapping[str, str] | None = None,
     ) -> None:
         if not is_secure(url):
-            message = f"the URL of {what} must be https://, or http:// on loopback: {quoted(url)}"
+            message = f"the URL of {service} must be https://, or http:// on loopback: {quoted(url)}"
             raise Refusal(Code.INVALID_REQUEST, message)
-        self._what = what
-        self._timeout = urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout)
+        self._service = service
+        self._timeout = urllib3.Timeout(connect=min(CONNECT_TIMEOUT_SECONDS, timeout), read=timeout)
         self._pool = pool_for(url, trusting(ca_file) if url.lower().startswith("https:") else None, proxies)
 
-    def send(self, method: str, url: str, headers: dict[str, str], body: bytes = b"") -> Answer:
+    def send(self, method: str, url: str, headers: dict[str, str], body: bytes = b"") -> HttpResponse:
         try:
             response = self._pool.request(
                 method,
@@ -168,12 +170,14 @@ class Http:
             )
             received = response.read(MAX_REPLY + 1, decode_content=False)
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise Unavailable(f"{self._what} could not be reached: {_cause(error)}", retry_after=0) from None
+            raise Unavailable(
+                f"{self._service} could not be reached: {_cause(error)}", retry_after=0
+            ) from None
         if len(received) > MAX_REPLY:
             response.close()
-            raise Unavailable(f"{self._what} sent more than {MAX_REPLY // MIB} MiB")
+            raise Unavailable(f"{self._service} sent more than {MAX_REPLY // MIB} MiB")
         response.release_conn()
-        return Answer(response.status, received, _retry_after(response), _date(response))
+        return HttpResponse(response.status, received, _retry_after(response), _date(response))
 
 
 def _retry_after(response: urllib3.BaseHTTPResponse) -> int:
@@ -191,7 +195,7 @@ def _date(response: urllib3.BaseHTTPResponse) -> float | None:
 
 
 def _cause(error: BaseException) -> str:
-    """The system's own words for the root cause. Other text could quote a request or a reply."""
+    """The operating system's message for the root cause. Other text could quote a request or a reply."""
     via = "through the proxy: " if isinstance(error, urllib3.exceptions.ProxyError) else ""
     while inner := error.__cause__ or error.__context__:
         error = inner
@@ -199,7 +203,7 @@ def _cause(error: BaseException) -> str:
 
 
 class Backoff:
-    """How long to wait after each failure in a row. Jitter keeps a fleet from coming back at once."""
+    """Exponential back-off, in seconds. Jitter keeps many agents from retrying at the same moment."""
 
     def __init__(self) -> None:
         self._failures = 0

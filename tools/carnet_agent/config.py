@@ -1,24 +1,26 @@
-"""The shape of the agent's config. `config_file` holds what a shape cannot say."""
+"""The schema of the agent's config. `config_file` reads it, and checks what a schema cannot."""
 
 from typing import Literal
 
 from carnet.common.names import NAME, SEGMENT
 from carnet.common.schema import Strict
-from carnet_agent.tokens import TokenSource
+from carnet_agent.token_sources import TokenReader
 
 ALLOCATION = "${allocation}"
 SOURCE = "${source}"
 
 
 class AgentAuth(Strict, tag="agent"):
-    """Attests, and serves the allocations that are placed on it."""
+    """The `auth` of an attested agent, which serves the allocations that are placed on it."""
 
     attestor: str
-    evidence: TokenSource
+    evidence: TokenReader
     poll_interval: str = "5s"
 
 
-class Output(Strict):
+class OutputConfig(Strict):
+    """One item of `outputs`. Saved credentials are found by a hash of the fields that are set."""
+
     identity: str
     file: str | None = None
     env: bool = False
@@ -36,7 +38,7 @@ class Output(Strict):
 
     @property
     def name(self) -> str:
-        """The identity's, without its workload's."""
+        """The identity's short name, without its workload."""
         return self.identity.rpartition("/")[2]
 
     @property
@@ -46,15 +48,15 @@ class Output(Strict):
 
     @property
     def is_auto(self) -> bool:
-        """What to ask for, and where it goes, follow from the identity's type."""
+        """Whether the identity's type decides the format to request, and where the credential goes."""
         return self.format == "auto" or (self.format is None and not self.destinations)
 
 
-class Config(Strict):
+class AgentConfig(Strict):
     url: str = ""
     ca_file: str | None = None
-    auth: TokenSource | AgentAuth | None = None
-    outputs: list[Output] = []
+    auth: TokenReader | AgentAuth | None = None
+    outputs: list[OutputConfig] = []
     state_dir: str = ""
     mode: str = "0600"
     aws_config_file: str | None = None
@@ -64,5 +66,6 @@ class Config(Strict):
 
 
 def is_identity(text: str) -> bool:
+    """Whether the text is NAME or WORKLOAD/NAME."""
     *workload, name = text.split("/")
     return NAME.allows(name) and all(map(SEGMENT.allows, workload))

@@ -1,4 +1,4 @@
-"""Reads the agent's config, and refuses a wrong one with its file, line and fix."""
+"""Reads and checks the agent's config. Each problem is reported with its file, line and fix."""
 
 import hashlib
 import logging
@@ -15,13 +15,14 @@ from carnet.common.errors import quoted
 from carnet.common.names import NAME
 from carnet.common.problems import DataPath, Problem, format_path, warning
 from carnet.common.urls import is_secure
-from carnet_agent.config import ALLOCATION, SOURCE, AgentAuth, Config, Output, is_identity
-from carnet_agent.delivery import Layout
+from carnet_agent.config import ALLOCATION, SOURCE, AgentAuth, AgentConfig, OutputConfig, is_identity
 from carnet_agent.files import absolute
-from carnet_agent.tokens import FileToken
+from carnet_agent.outputs.layout import FileLayout
+from carnet_agent.state import RESERVED_NAMES
+from carnet_agent.token_sources import FileToken
 from carnet_authoring.yaml_file import InvalidFile, load, loads
 
-VARIABLE = "CARNET_AGENT_CONFIG"
+CONFIG_VARIABLE = "CARNET_AGENT_CONFIG"
 
 _MODE = re.compile(r"(?:0o?)?[4-7][0-7]{2}")
 _PROFILE = re.compile(r"[\w+=,@-][\w+=,.@-]{0,127}", re.ASCII)
@@ -30,13 +31,16 @@ _SHARE_ONE_TOKEN = {"file", "env", "azure"}
 _PATH_KEYS = ("file", "google_credentials", "directory")
 
 
-def read_config(path: Path | None, *, url: str | None, has_command: bool, once: bool) -> Config:
-    """From `path`, or else from the text of $CARNET_AGENT_CONFIG. `url` is the default."""
+def read_config(path: Path | None, *, url: str | None, has_command: bool, once: bool) -> AgentConfig:
+    """Reads `path`, or else the text of $CARNET_AGENT_CONFIG. Raises `InvalidFile` with every problem.
+
+    `url` is used if the config has none.
+    """
     if path is None:
-        document = loads(os.environb[VARIABLE.encode()], Config, f"${VARIABLE}")
+        document = loads(os.environb[CONFIG_VARIABLE.encode()], AgentConfig, f"${CONFIG_VARIABLE}")
     else:
-        document = load(path, Config)
-    origin = str(path.absolute()) if path else os.environ[VARIABLE]
+        document = load(path, AgentConfig)
+    origin = str(path.absolute()) if path else os.environ[CONFIG_VARIABLE]
     config = document.value
     config = replace(
         config,
@@ -47,36 +51,36 @@ def read_config(path: Path | None, *, url: str | None, has_command: bool, once: 
     found = list(_problems(config, path, has_command=has_command))
     if found:
         raise InvalidFile(map(document.place, found))
-    for problem in () if has_command else _meant_for_a_command(config, once=once):
+    for problem in () if has_command else _settings_that_need_a_command(config, once=once):
         logging.getLogger("carnet").warning("%s", document.place(problem))
     return config
 
 
 def _default_state_dir(origin: str) -> str:
-    """One for each config, so that two agents of one user keep apart."""
+    """One for each config, so that two agents of one user do not share their state."""
     home = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
     return f"{home}/carnet/{hashlib.sha256(os.fsencode(origin)).hexdigest()[:16]}"
 
 
-def _with_signal_name(output: Output) -> Output:
+def _with_signal_name(output: OutputConfig) -> OutputConfig:
     if output.change_signal is None:
         return output
     return replace(output, change_signal=f"SIG{output.change_signal.strip().upper().removeprefix('SIG')}")
 
 
-def _problems(config: Config, file: Path | None, *, has_command: bool) -> Iterator[Problem]:
+def _problems(config: AgentConfig, file: Path | None, *, has_command: bool) -> Iterator[Problem]:
     if not config.outputs and has_command:
         return
-    found = list(_settings(config))
+    found = list(_check_settings(config))
     for index, output in enumerate(config.outputs):
         at = ("outputs", index)
-        found += _output(output, at, placed=isinstance(config.auth, AgentAuth))
-        found += _change(output, at)
+        found += _check_output(output, at, per_allocation=isinstance(config.auth, AgentAuth))
+        found += _check_change_mode(output, at)
     yield from found or _collisions(config, file)
 
 
-def _settings(config: Config) -> Iterator[Problem]:
-    placed = isinstance(config.auth, AgentAuth)
+def _check_settings(config: AgentConfig) -> Iterator[Problem]:
+    per_allocation = isinstance(config.auth, AgentAuth)
     if not config.url:
         yield Problem(("url",), "the broker's URL is missing: add `url`, or set CARNET_URL")
     elif not is_secure(config.url):
@@ -85,20 +89,20 @@ def _settings(config: Config) -> Iterator[Problem]:
             f"{quoted(config.url)} is not safe to send a token to: use https://, or http:// on loopback",
         )
     if config.auth is None:
-        yield Problem((), "`auth` is missing: add, for instance, auth: {type: file, path: /secrets/token}")
-    elif not config.outputs and not placed:
+        yield Problem((), "`auth` is missing: add, for example, auth: {type: file, path: /secrets/token}")
+    elif not config.outputs and not per_allocation:
         yield Problem(("outputs",), "there is nothing to do: add an output, or give a command after --")
-    yield from _mode(config.mode, ("mode",))
-    yield from _duration(config.kill_timeout, ("kill_timeout",))
+    yield from _check_mode(config.mode, ("mode",))
+    yield from _check_duration(config.kill_timeout, ("kill_timeout",))
     if isinstance(config.auth, AgentAuth):
-        yield from _duration(config.auth.poll_interval, ("auth", "poll_interval"))
-    yield from _path(config.aws_config_file, ("aws_config_file",), placed=placed)
-    for at, path in _single_paths(config):
-        yield from _path(path, at, placed=False)
+        yield from _check_duration(config.auth.poll_interval, ("auth", "poll_interval"))
+    yield from _check_path(config.aws_config_file, ("aws_config_file",), per_allocation=per_allocation)
+    for at, path in _agent_paths(config):
+        yield from _check_path(path, at, per_allocation=False)
 
 
-def _single_paths(config: Config) -> Iterator[tuple[DataPath, str]]:
-    """The paths that are not an output's."""
+def _agent_paths(config: AgentConfig) -> Iterator[tuple[DataPath, str]]:
+    """The paths that belong to the agent as a whole, not to an output."""
     if isinstance(config.auth, FileToken):
         yield ("auth", "path"), config.auth.path
     if isinstance(config.auth, AgentAuth) and isinstance(config.auth.evidence, FileToken):
@@ -108,7 +112,7 @@ def _single_paths(config: Config) -> Iterator[tuple[DataPath, str]]:
             yield (key,), path
 
 
-def _output(output: Output, at: DataPath, *, placed: bool) -> Iterator[Problem]:
+def _check_output(output: OutputConfig, at: DataPath, *, per_allocation: bool) -> Iterator[Problem]:
     given = output.destinations
     if not is_identity(output.identity):
         message = f"{quoted(output.identity)} is not an identity: use NAME or WORKLOAD/NAME, with {NAME.hint}"
@@ -116,34 +120,36 @@ def _output(output: Output, at: DataPath, *, placed: bool) -> Iterator[Problem]:
     if len(given) > 1 and (output.is_auto or not _SHARE_ONE_TOKEN.issuperset(given)):
         message = f"`{given[0]}` and `{given[-1]}` cannot share an output: give each its own"
         yield Problem((*at, given[-1]), message)
-    if output.format is not None and output.format not in _formats(given):
+    if output.format is not None and output.format not in _allowed_formats(given):
         yield Problem(
             (*at, "format"), f"`{given[-1]}` cannot take the format {output.format}: remove `format`"
         )
     if output.aws_profile is not None and not _PROFILE.fullmatch(output.aws_profile):
-        message = "a profile's name takes 1 to 128 letters, digits and _ + = , . @ -, and no . first"
+        message = "a profile's name has 1 to 128 letters, digits and _ + = , . @ -, and no leading dot"
         yield Problem((*at, "aws_profile"), message)
     if output.cf_instance and output.directory is None:
-        yield Problem((*at, "cf_instance"), "it names the files of a `directory`: add one")
+        yield Problem((*at, "cf_instance"), "it needs a `directory` in the same output: add one")
     for key in ("env", "azure", "cf_instance"):
-        if placed and getattr(output, key):
+        if per_allocation and getattr(output, key):
             message = (
                 "an attested agent serves many allocations, and a command has one environment: use a file"
             )
             yield Problem((*at, key), message)
     for key in _PATH_KEYS:
-        yield from _path(getattr(output, key), (*at, key), placed=placed)
+        yield from _check_path(getattr(output, key), (*at, key), per_allocation=per_allocation)
     for key, path in (("file", output.file), ("google_credentials", output.google_credentials)):
         if path and not output.is_auto and (path.endswith("/") or os.path.isdir(absolute(path))):  # noqa: PTH112
             yield Problem((*at, key), f"{quoted(path)} names a directory: add the file's name")
-    yield from _path(
-        output.pid_file, (*at, "pid_file"), placed=placed and ALLOCATION in (output.pid_file or "")
+    yield from _check_path(
+        output.pid_file,
+        (*at, "pid_file"),
+        per_allocation=per_allocation and ALLOCATION in (output.pid_file or ""),
     )
     if output.mode is not None:
-        yield from _mode(output.mode, (*at, "mode"))
+        yield from _check_mode(output.mode, (*at, "mode"))
 
 
-def _formats(destinations: list[str]) -> tuple[str, ...]:
+def _allowed_formats(destinations: list[str]) -> tuple[str, ...]:
     if "directory" in destinations:
         return ()
     if "azure" in destinations or "google_credentials" in destinations:
@@ -151,20 +157,20 @@ def _formats(destinations: list[str]) -> tuple[str, ...]:
     return ("jwt", "credential") if "aws_profile" in destinations else ("jwt", "credential", "auto")
 
 
-def _change(output: Output, at: DataPath) -> Iterator[Problem]:
+def _check_change_mode(output: OutputConfig, at: DataPath) -> Iterator[Problem]:
     if output.change_mode != "signal":
         for key in ("change_signal", "pid_file"):
             if getattr(output, key) is not None:
                 yield Problem((*at, key), "it would have no effect: add change_mode: signal")
     elif output.change_signal is None:
-        yield Problem((*at, "change_mode"), "which signal? Add, for instance, change_signal: SIGHUP")
+        yield Problem((*at, "change_mode"), "the signal is missing: add, for example, change_signal: SIGHUP")
     elif output.change_signal not in signal.Signals.__members__:
         message = f"{quoted(output.change_signal)} is not a signal: use a name such as SIGHUP or SIGUSR1"
         yield Problem((*at, "change_signal"), message)
 
 
-def _meant_for_a_command(config: Config, *, once: bool) -> Iterator[Problem]:
-    """No error, since one config may serve both with a command and without."""
+def _settings_that_need_a_command(config: AgentConfig, *, once: bool) -> Iterator[Problem]:
+    """These are only warnings, because one config may be used both with a command and without."""
     for index, output in enumerate(config.outputs):
         if output.change_mode != "noop" and output.pid_file is None and not once:
             other_way = ", or add `pid_file`" if output.change_mode == "signal" else ""
@@ -174,14 +180,14 @@ def _meant_for_a_command(config: Config, *, once: bool) -> Iterator[Problem]:
             message = "there is no command to get the variable: give one after --"
             yield warning(("outputs", index, "env"), message)
     if config.aws_config_file is None and any(output.aws_profile for output in config.outputs):
-        message = f"the AWS profiles are in {Layout(config).aws_config}: set AWS_CONFIG_FILE to that"
+        message = f"the AWS profiles are in {FileLayout(config).aws_config}: set AWS_CONFIG_FILE to that"
         yield warning(("outputs",), f"{message}, or choose the place with `aws_config_file`")
 
 
-def _path(path: str | None, at: DataPath, *, placed: bool) -> Iterator[Problem]:
+def _check_path(path: str | None, at: DataPath, *, per_allocation: bool) -> Iterator[Problem]:
     if path is None:
         return
-    unknown = set(_PLACEHOLDER.findall(path)) - ({ALLOCATION, SOURCE} if placed else set())
+    unknown = set(_PLACEHOLDER.findall(path)) - ({ALLOCATION, SOURCE} if per_allocation else set())
     if not path.strip() or not path.isprintable() or not absolute(path).name:
         yield Problem(at, f"{quoted(path)} is not a usable path: name a file, on one line")
     elif unknown:
@@ -189,16 +195,16 @@ def _path(path: str | None, at: DataPath, *, placed: bool) -> Iterator[Problem]:
             f"{min(unknown)} has no value here: an attested agent's outputs take {ALLOCATION} and {SOURCE}"
         )
         yield Problem(at, message)
-    elif placed and ALLOCATION not in str(absolute(path)):
+    elif per_allocation and ALLOCATION not in str(absolute(path)):
         yield Problem(at, f"each allocation needs a path of its own: put {ALLOCATION} in it")
 
 
-def _mode(mode: str, at: DataPath) -> Iterator[Problem]:
+def _check_mode(mode: str, at: DataPath) -> Iterator[Problem]:
     if not _MODE.fullmatch(mode):
         yield Problem(at, f"{quoted(mode)} is not a mode that its owner can read: use octal, as in 0640")
 
 
-def _duration(text: str, at: DataPath) -> Iterator[Problem]:
+def _check_duration(text: str, at: DataPath) -> Iterator[Problem]:
     try:
         if not parse_duration(text):
             yield Problem(at, "give at least 1s")
@@ -206,32 +212,32 @@ def _duration(text: str, at: DataPath) -> Iterator[Problem]:
         yield Problem(at, str(error))
 
 
-def _collisions(config: Config, file: Path | None) -> Iterator[Problem]:
-    """Two writers of one file, variable or profile, or a file where another needs a directory."""
-    owners: dict[Path | str, DataPath] = {_real(file.absolute()): ("the config",)} if file else {}
+def _collisions(config: AgentConfig, file: Path | None) -> Iterator[Problem]:
+    """Finds two settings that use one file, variable or profile, or a file where a directory is needed."""
+    owners: dict[Path | str, DataPath] = {_resolved(file.absolute()): ("the config",)} if file else {}
     holds_files: dict[Path, DataPath] = {}
-    for at, claim in _claims(config):
-        other = owners.get(claim)
-        if isinstance(claim, Path):
-            other = other or holds_files.get(claim)
-            other = other or next((owners[parent] for parent in claim.parents if parent in owners), None)
-            holds_files.update(dict.fromkeys(claim.parents, at))
+    for at, resource in _resources_used(config):
+        other = owners.get(resource)
+        if isinstance(resource, Path):
+            other = other or holds_files.get(resource)
+            other = other or next((owners[parent] for parent in resource.parents if parent in owners), None)
+            holds_files.update(dict.fromkeys(resource.parents, at))
         if other:
-            yield Problem(at, f"{claim} collides with {format_path(other)}: give each its own")
+            yield Problem(at, f"{resource} collides with {format_path(other)}: give each its own")
         else:
-            owners[claim] = at
+            owners[resource] = at
 
 
-def _claims(config: Config) -> Iterator[tuple[DataPath, Path | str]]:
-    layout = Layout(config)
-    for at, path in _single_paths(config):
+def _resources_used(config: AgentConfig) -> Iterator[tuple[DataPath, Path | str]]:
+    layout = FileLayout(config)
+    for at, path in _agent_paths(config):
         if at != ("state_dir",):
-            yield at, _real(absolute(path))
-    for name in ("agent.json", "held", "lock"):
-        yield ("state_dir",), _real(absolute(config.state_dir) / name)
+            yield at, _resolved(absolute(path))
+    for name in RESERVED_NAMES:
+        yield ("state_dir",), _resolved(absolute(config.state_dir) / name)
     if any(output.aws_profile for output in config.outputs):
-        yield ("aws_config_file",), _real(layout.aws_config)
-        yield ("aws_config_file",), _real(Path(f"{layout.aws_config}.d"))
+        yield ("aws_config_file",), _resolved(layout.aws_config)
+        yield ("aws_config_file",), _resolved(Path(f"{layout.aws_config}.d"))
     for index, output in enumerate(config.outputs):
         at = ("outputs", index, *output.destinations[:1])
         names = {
@@ -241,9 +247,9 @@ def _claims(config: Config) -> Iterator[tuple[DataPath, Path | str]]:
             f"the profile {output.aws_profile}": output.aws_profile,
         }
         yield from ((at, name) for name, is_set in names.items() if is_set)
-        yield from ((at, _real(path)) for path in layout.paths(output) if not output.aws_profile)
+        yield from ((at, _resolved(path)) for path in layout.paths(output) if not output.aws_profile)
 
 
-def _real(path: Path) -> Path:
-    """A link at the end is replaced, not followed."""
+def _resolved(path: Path) -> Path:
+    """Resolves links in the parents only: the agent replaces a link at the path, and does not follow it."""
     return Path(os.path.realpath(path.parent), path.name)

@@ -1,4 +1,4 @@
-"""Files that change whole or not at all, whether the disk fills or the process is killed."""
+"""Atomic file writes: a reader never sees a partial file, even after a full disk or a killed process."""
 
 import os
 import stat
@@ -9,25 +9,25 @@ PRIVATE = 0o600
 
 
 def absolute(path: str) -> Path:
-    """The command may change directory, and a link in the path may be repointed, so none is resolved."""
+    """Absolute, because the command may change directory. Links are not resolved, since they may change."""
     return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
 
 
 def replace(path: Path, content: bytes, mode: int = PRIVATE) -> None:
-    """Writes beside `path`, then renames."""
+    """Writes a temporary file in the same directory, then renames it to `path`."""
     make_directory(path.parent)
-    draft = _draft_of(path)
-    draft.unlink(missing_ok=True)  # left by a kill
+    temporary = _temporary_path(path)
+    temporary.unlink(missing_ok=True)  # a killed agent may have left one
     try:
-        create(draft, content, mode)
-        draft.replace(path)
+        create(temporary, content, mode)
+        temporary.replace(path)
     except OSError as error:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def create(path: Path, content: bytes, mode: int) -> None:
-    """Never follows a link that someone left at `path`, and is never readable beyond `mode`."""
+    """Creates a new file that only `mode` allows to be read. Fails if anything is at `path`, even a link."""
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, PRIVATE), "wb") as file:
         file.write(content)
         file.flush()
@@ -36,24 +36,24 @@ def create(path: Path, content: bytes, mode: int) -> None:
 
 
 def link(path: Path, target: str) -> None:
-    draft = _draft_of(path)
-    draft.unlink(missing_ok=True)
-    draft.symlink_to(target)
-    draft.replace(path)
+    temporary = _temporary_path(path)
+    temporary.unlink(missing_ok=True)
+    temporary.symlink_to(target)
+    temporary.replace(path)
 
 
 def remove(path: Path) -> None:
-    for each in (path, _draft_of(path)):
+    for each in (path, _temporary_path(path)):
         with suppress(FileNotFoundError, NotADirectoryError):
             each.unlink()
 
 
-def _draft_of(path: Path) -> Path:
+def _temporary_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.new")
 
 
 def make_directory(path: Path, mode: int = 0o755) -> None:
-    """Whatever the umask. A file's own mode guards it, and one directory may hold files for several users."""
+    """Ignores the umask: a directory may hold files for several users, and each file has its own mode."""
     if not path.is_dir():
         make_directory(path.parent)
         path.mkdir(mode, exist_ok=True)

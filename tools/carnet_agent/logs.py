@@ -5,7 +5,7 @@ import time
 
 
 class _OneLine(logging.Formatter):
-    """Text from a reply can neither forge a line nor drive the terminal."""
+    """Escapes control characters, so that text from a reply cannot forge a line or control the terminal."""
 
     def format(self, record: logging.LogRecord) -> str:
         when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
@@ -14,7 +14,7 @@ class _OneLine(logging.Formatter):
 
 
 def start_logging(*, quiet: bool = False) -> None:
-    """Everything logs to `logging.getLogger("carnet")`."""
+    """Sets up the logger named `carnet`, which every module uses. `quiet` keeps only warnings and errors."""
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine())
     log = logging.getLogger("carnet")

@@ -1,4 +1,4 @@
-"""Proxies and private CAs, found where other Python tools find them."""
+"""Proxy and CA settings, read from the same environment variables as other Python tools use."""
 
 import os
 import ssl
@@ -29,28 +29,28 @@ def pool_for(
             retries=False,
             ssl_context=context,
         )
-    except ValueError:  # its text may hold a password
+    except ValueError:  # not quoted, because the URL may hold a password
         raise Refusal(Code.INVALID_REQUEST, "HTTPS_PROXY must be an http:// or https:// URL") from None
 
 
 def proxy_for(url: str, proxies: Mapping[str, str] | None = None) -> str | None:
-    """Plain HTTP is for loopback alone, so it never takes a proxy, which would see the token.
+    """The proxy to use, if any. Plain HTTP is only for loopback, and a proxy would see its token.
 
-    `proxies` maps schemes to proxies, in place of the environment's.
+    `proxies` maps schemes to proxies, and replaces the environment's settings.
     """
     parts, proxies = urlsplit(url), getproxies_environment() if proxies is None else proxies
     proxy = proxies.get("https") or proxies.get("all")
     if parts.scheme != "https" or not proxy or proxy_bypass(parts.netloc):
         return None
     for entry in proxies.get("no", "").split(","):
-        with suppress(ValueError):  # a name, which `proxy_bypass` has judged
+        with suppress(ValueError):  # a host name, which `proxy_bypass` has already checked
             if ip_address(parts.hostname or "") in ip_network(entry.strip(), strict=False):
                 return None
     return proxy
 
 
 def trusting(ca_file: str | None = None) -> ssl.SSLContext:
-    """`ca_file`, else the bundle that the environment names, else the system's CAs."""
+    """A TLS context that trusts `ca_file`, or else the CAs that the environment names, or the system's."""
     named = (os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"))
     path = ca_file or next(filter(None, named), None)
     if path is None:

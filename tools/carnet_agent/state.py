@@ -1,69 +1,53 @@
-"""What the agent keeps on disk, so that it can start while the broker is away. Only its owner can read it."""
+"""What the agent saves on disk, so that it can start during an outage. Only the agent's user can read it."""
 
 import fcntl
-import hashlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from carnet.api.schemas.public import Signed
 from carnet.common.errors import Code, Refusal
 from carnet.common.schema import Lenient
 from carnet_agent import files
+from carnet_agent.cache import AllocationId, CachedCredential, CachedWorkload
+from carnet_agent.digest import digest
+from carnet_agent.outputs.base import WrittenFiles
+
+KEY_FILE, CREDENTIALS_DIRECTORY, LOCK_FILE = RESERVED_NAMES = ("agent.json", "held", "lock")
 
 log = logging.getLogger("carnet")
 
 
-class Held(Lenient):
-    """One credential."""
-
-    signed: Signed
-    good_until: float  # by this machine's clock
-    key: str | None = None  # these two with a certificate, as PEM
-    bundle: str | None = None
-
-
-class Place(Lenient):
-    """An allocation that is placed on this agent."""
-
-    source: str
-    allocation: str
-
-
-class Saved(Lenient):
-    """All that one holder has."""
+class SavedWorkload(Lenient):
+    """One file of the state. Later releases must read it, so its JSON cannot change."""
 
     format: Literal[1]
-    owner: str  # a hash of the broker and of whom it issued these to
-    held: dict[str, Held]  # by a hash of the output
-    refused: list[str] = []  # so that an optional output does not hold up a start during an outage
-    place: Place | None = None
-    identities: list[str] = []  # the rest is for an allocation: what it may ask for, and what to remove
+    owner: str  # a hash of the broker, and of the caller that got these credentials
+    credentials: dict[str, CachedCredential] = msgspec.field(name="held")  # by a hash of the output
+    refused: list[str] = []  # so that an optional output does not delay a start during an outage
+    # Only for an allocation: what it may request, and what to remove when it stops.
+    allocation: AllocationId | None = msgspec.field(default=None, name="place")
+    identities: list[str] = []
     paths: list[str] = []
     directories: list[str] = []
 
 
-def digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:32]
-
-
-class State:
-    """A state directory, which this process holds until it ends."""
+class StateDirectory:
+    """A state directory, locked until this process ends."""
 
     def __init__(self, directory: Path) -> None:
-        self.agent_file = directory / "agent.json"
-        self._held = directory / "held"
+        """Raises `Refusal` if it cannot be made, or another agent has locked it."""
+        self.key_file = directory / KEY_FILE
+        self._credentials = directory / CREDENTIALS_DIRECTORY
         try:
-            for private in (directory, self._held):
+            for private in (directory, self._credentials):
                 files.make_directory(private, 0o700)
-            fcntl.flock(
-                os.open(directory / "lock", os.O_RDWR | os.O_CREAT, files.PRIVATE),
-                fcntl.LOCK_EX | fcntl.LOCK_NB,
-            )
+            lock = os.open(directory / LOCK_FILE, os.O_RDWR | os.O_CREAT, files.PRIVATE)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
             cause = "another agent is using it" if isinstance(error, BlockingIOError) else error.strerror
             message = (
@@ -71,22 +55,53 @@ class State:
             )
             raise Refusal(Code.INVALID_REQUEST, message) from None
 
-    def load(self) -> Iterator[Saved]:
-        """Anything here can be fetched again, so what cannot be read is no reason to stop."""
-        for path in sorted(self._held.glob("*.json")):
+    def load(self) -> Iterator[SavedWorkload]:
+        """Skips a file that cannot be read, since its credentials can be requested again."""
+        for path in sorted(self._credentials.glob("*.json")):
             try:
-                yield msgspec.json.decode(path.read_bytes(), type=Saved)
+                yield msgspec.json.decode(path.read_bytes(), type=SavedWorkload)
             except (OSError, ValueError, RecursionError):
                 log.warning("ignoring %s: it is damaged, or comes from a later release", path)
 
-    def save(self, saved: Saved) -> None:
+    def save(self, saved: SavedWorkload) -> None:
         try:
-            files.replace(self._path(saved.place), msgspec.json.encode(saved))
+            files.replace(self._path(saved.allocation), msgspec.json.encode(saved))
         except OSError as error:
-            log.warning("a restart will need the broker: %s: %s", error.filename, error.strerror)
+            message = "the state could not be saved, so a restart will need the broker: %s: %s"
+            log.warning(message, error.filename, error.strerror)
 
-    def forget(self, place: Place | None) -> None:
-        files.remove(self._path(place))
+    def forget(self, allocation: AllocationId | None) -> None:
+        files.remove(self._path(allocation))
 
-    def _path(self, place: Place | None) -> Path:
-        return self._held / f"{digest(place) if place else 'own'}.json"
+    def _path(self, allocation: AllocationId | None) -> Path:
+        return self._credentials / f"{digest(allocation) if allocation else 'own'}.json"
+
+
+@dataclass(frozen=True)
+class StateStore:
+    """The cache's store. With each workload it saves the owner, and the list of an allocation's files."""
+
+    directory: StateDirectory
+    written_files: Callable[[AllocationId], WrittenFiles | None]
+    owner: Callable[[], str | None]
+
+    def save(self, workload: CachedWorkload) -> None:
+        allocation, snapshot = workload.allocation, workload.snapshot()
+        written = (self.written_files(allocation) if allocation else None) or WrittenFiles([], [])
+        self.directory.save(
+            SavedWorkload(
+                format=1,
+                owner=self.owner() or "",
+                credentials=snapshot.credentials,
+                refused=snapshot.refused,
+                allocation=allocation,
+                identities=workload.identities,
+                paths=written.paths,
+                directories=written.directories,
+            )
+        )
+
+    def forget(self, allocation: AllocationId) -> None:
+        """Keeps the state if some files could not be removed, so that the next start tries again."""
+        if self.written_files(allocation) is None:
+            self.directory.forget(allocation)

@@ -11,7 +11,7 @@ from signal import Signals
 from time import monotonic
 from typing import NamedTuple, NoReturn
 
-FORWARDED = {
+_FORWARDED = {
     Signals.SIGHUP,
     Signals.SIGINT,
     Signals.SIGQUIT,
@@ -21,45 +21,41 @@ FORWARDED = {
     Signals.SIGALRM,
     Signals.SIGWINCH,
 }
-STOPPING = {Signals.SIGINT, Signals.SIGQUIT, Signals.SIGTERM}
+STOP_SIGNALS = {Signals.SIGINT, Signals.SIGQUIT, Signals.SIGTERM}
 
-_WATCHED = {*FORWARDED, Signals.SIGCHLD}
-_SENT_TO_THE_WHOLE_JOB = {Signals.SIGINT, Signals.SIGQUIT, Signals.SIGWINCH}  # by a terminal
+_WATCHED = {*_FORWARDED, Signals.SIGCHLD}
+_SENT_BY_TERMINALS = {Signals.SIGINT, Signals.SIGQUIT, Signals.SIGWINCH}  # to the whole process group
 _IGNORED_BY_PYTHON = (Signals.SIGPIPE, Signals.SIGXFSZ)
 _SI_KERNEL = 0x80
 
 
-class Signalled(NamedTuple):
+class ReceivedSignal(NamedTuple):
     number: Signals
-    by_terminal: bool  # so the command has had it too
+    by_terminal: bool  # if so, the command has received it too
 
 
-def hold_signals() -> None:
-    """Call it before any thread starts. From then on signals wait for `next_signal`, even in process 1."""
-    signal.signal(Signals.SIGCHLD, lambda *_: None)  # an ignored one would take exit statuses with it
+def block_signals() -> None:
+    """Queues signals for `next_signal`, even in process 1. Call it before any thread starts."""
+    signal.signal(Signals.SIGCHLD, lambda *_: None)  # if it were ignored, exit statuses would be lost
     signal.pthread_sigmask(signal.SIG_BLOCK, _WATCHED)
 
 
-def next_signal() -> Signalled:
-    if sys.platform == "darwin":  # it cannot tell who sent one
+def next_signal() -> ReceivedSignal:
+    if sys.platform == "darwin":  # macOS does not say who sent a signal
         number, by_terminal = signal.sigwait(_WATCHED), os.isatty(0)
     else:
         received = signal.sigwaitinfo(_WATCHED)
         number, by_terminal = received.si_signo, received.si_code == _SI_KERNEL
-    return Signalled(Signals(number), by_terminal and number in _SENT_TO_THE_WHOLE_JOB)
+    return ReceivedSignal(Signals(number), by_terminal and number in _SENT_BY_TERMINALS)
 
 
-class Command:
-    def __init__(self, arguments: Sequence[str], kill_timeout: float) -> None:
+class SupervisedCommand:
+    def __init__(self, arguments: Sequence[str], kill_timeout_seconds: float) -> None:
         self.environment: Mapping[str, str] = os.environ  # for its next start
-        self._arguments, self._kill_timeout = list(arguments), kill_timeout
+        self._arguments, self._kill_timeout_seconds = list(arguments), kill_timeout_seconds
         self._pid: int | None = None
         self._restarting = self._terminated = False
         self._kill_at: float | None = None
-
-    @property
-    def has_started(self) -> bool:
-        return self._pid is not None
 
     def start(self) -> None:
         program = self._arguments[0]
@@ -71,25 +67,25 @@ class Command:
             _cannot_run(program, error)
 
     def send(self, number: Signals) -> None:
-        if self._pid is not None:  # only `reap` frees the id, so it cannot be another's yet
+        if self._pid is not None:  # only `reap` frees the id, so no other process can have it yet
             with suppress(PermissionError, ProcessLookupError):
                 os.kill(self._pid, number)
 
-    def forward(self, received: Signalled) -> None:
-        if received.number in STOPPING:
+    def forward(self, received: ReceivedSignal) -> None:
+        if received.number in STOP_SIGNALS:
             self._restarting = False
             self._terminated |= received.number is Signals.SIGTERM
         if not received.by_terminal:
             self.send(received.number)
 
     def restart(self) -> None:
-        """A command that was told to end is left to do so."""
+        """Sends SIGTERM, and `reap` then starts it again. Does nothing if it is already being stopped."""
         if self._kill_at is None and not self._restarting and not self._terminated:
-            self._restarting, self._kill_at = True, monotonic() + self._kill_timeout
+            self._restarting, self._kill_at = True, monotonic() + self._kill_timeout_seconds
             self.send(Signals.SIGTERM)
 
     def reap(self) -> int | None:
-        """The exit code once the command has ended for good, negative for a signal.
+        """The exit code (negative for a signal), or None while the command is running or restarting.
 
         It collects every child, since process 1 inherits all orphans.
         """
@@ -107,8 +103,8 @@ class Command:
         return ended
 
 
-def become(arguments: Sequence[str]) -> NoReturn:
-    """With nothing to keep fresh, there is nothing to supervise."""
+def replace_process(arguments: Sequence[str]) -> NoReturn:
+    """Replaces this process with the command. For an agent that has no credentials to renew."""
     for number in _IGNORED_BY_PYTHON:
         signal.signal(number, signal.SIG_DFL)
     try:
@@ -118,15 +114,15 @@ def become(arguments: Sequence[str]) -> NoReturn:
 
 
 def _cannot_run(program: str, error: OSError) -> NoReturn:
-    """With the status that a shell would give."""
+    """Exits with the status that a shell would give."""
     logging.getLogger("carnet").error("cannot run %s: %s", program, error.strerror)
     sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
 def exit_with(code: int) -> NoReturn:
-    """Dies of the signal that the command died of. Process 1 cannot, and exits 128 plus its number."""
+    """Exits with the code. A negative code raises that signal, or in process 1 exits 128 plus its number."""
     if code < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core would hold credentials
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would hold credentials
         with suppress(OSError):  # SIGKILL has no handler to reset
             signal.signal(-code, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-code})

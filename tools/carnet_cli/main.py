@@ -1,4 +1,4 @@
-"""The entry point. What runs beside a workload starts without Typer, since SDKs run it at each start."""
+"""The entry point. The agent's commands start without Typer, because they run at each workload's start."""
 
 import sys
 

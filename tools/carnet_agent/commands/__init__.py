@@ -1,14 +1,14 @@
 """The commands that run beside a workload.
 
-They start with each workload and stay as long, so they use argparse: Typer and what it loads would double
-their start-up, and add a fifth to their memory.
+They start with each workload and run as long as it does, so they use argparse.
+Typer would double their start-up time, and add a fifth to their memory.
 """
 
 from importlib import import_module
 
 SUMMARIES = {
-    "agent": "Keep credentials fresh in files, AWS profiles and a command's environment.",
-    "exec": "Run a command with credentials that stay fresh, where its SDKs will find them.",
+    "agent": "Write and renew credentials in files, AWS profiles and a command's environment.",
+    "exec": "Run a command with credentials that its SDKs will find, and keep renewing them.",
     "credential-process": "Print AWS credentials, for `credential_process` in an AWS config file.",
 }
 

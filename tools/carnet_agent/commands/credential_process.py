@@ -4,9 +4,10 @@ import time
 
 from carnet.api.schemas.public import BatchItem
 from carnet.common.errors import Failure, Unavailable
-from carnet_agent.batch import ask_with_token, process_credentials
+from carnet_agent.batch import request_with_token
 from carnet_agent.client import Backoff, Broker
 from carnet_agent.commands.options import add_token_options, parser_for, require_token_and_url
+from carnet_agent.outputs.aws_process import credential_process_json
 
 
 def run(arguments: list[str]) -> None:
@@ -20,7 +21,7 @@ def run(arguments: list[str]) -> None:
     backoff, deadline = Backoff(), time.monotonic() + options.wait
     while True:
         try:
-            [result] = ask_with_token(
+            [result] = request_with_token(
                 broker, options.token.read(), [BatchItem(options.identity, "credential")]
             )
             if isinstance(result, Failure):
@@ -31,5 +32,5 @@ def run(arguments: list[str]) -> None:
                 raise
             time.sleep(pause)
         else:
-            print(process_credentials(result).decode())
+            print(credential_process_json(result).decode())
             return

@@ -1,4 +1,4 @@
-"""`carnet exec`: the agent, with a config made from its options."""
+"""`carnet exec`: runs the agent with a config that is built from the options."""
 
 from contextlib import nullcontext
 from tempfile import TemporaryDirectory
@@ -12,20 +12,20 @@ from carnet_agent.commands.options import (
     parser_for,
     require_token_and_url,
 )
-from carnet_agent.config import Config, Output, is_identity
+from carnet_agent.config import AgentConfig, OutputConfig, is_identity
 from carnet_agent.logs import start_logging
-from carnet_agent.running import Run
-from carnet_agent.supervisor import become, exit_with
+from carnet_agent.main_loop import MainLoop
+from carnet_agent.supervisor import exit_with, replace_process
 
 DETAILS = """\
-A jwt identity is $CARNET_TOKEN_<name>. Each aws identity is a profile, and the first is the default.
+A jwt identity is put in $CARNET_TOKEN_<name>. Each aws identity is a profile; the first is the default.
 The first gcp, azure and x509 identities set the variables that their libraries read."""
 
 
 def run(arguments: list[str]) -> None:
     parser = parser_for("exec", "--token-file /secrets/token --identity writer -- aws s3 ls", DETAILS)
     parser.add_argument(
-        "--identity", action="extend", nargs="+", metavar="NAME", help="The identities to give it."
+        "--identity", action="extend", nargs="+", metavar="NAME", help="The identities that the command gets."
     )
     add_token_options(parser, wait=DEFAULT_WAIT)
     parser.add_argument(
@@ -40,22 +40,22 @@ def run(arguments: list[str]) -> None:
 
     start_logging(quiet=True)
     if not options.identity:
-        become(command)
+        replace_process(command)
     require_token_and_url(options)
     outputs = _outputs(options.identity)
     kept = options.state_dir and nullcontext(options.state_dir)
     with kept or TemporaryDirectory(prefix="carnet-", ignore_cleanup_errors=True) as directory:
-        config = Config(options.url, options.ca_file, options.token, outputs, directory)
-        code = Run(config, command, once=False, wait=options.wait).until_it_ends()
+        config = AgentConfig(options.url, options.ca_file, options.token, outputs, directory)
+        code = MainLoop(config, command, once=False, wait=options.wait).run()
     exit_with(code)
 
 
-def _outputs(identities: list[str]) -> list[Output]:
-    by_name: dict[str, Output] = {}
+def _outputs(identities: list[str]) -> list[OutputConfig]:
+    by_name: dict[str, OutputConfig] = {}
     for identity in identities:
         if not is_identity(identity):
             raise Misuse(f"--identity takes NAME or WORKLOAD/NAME, with spaces between several: {identity!r}")
-        output = Output(identity, env=True, format="auto")
+        output = OutputConfig(identity, env=True, format="auto")
         if (first := by_name.setdefault(output.name, output)) != output:
             raise Misuse(f"{first.identity} and {identity} would share a name: use `carnet agent`")
     return list(by_name.values())

@@ -1,4 +1,4 @@
-"""How a command ends when it cannot do its job: a message that names the cause, and no traceback."""
+"""How any `carnet` command fails: with a message that names the cause, an exit status and no traceback."""
 
 import sys
 from collections.abc import Iterator
@@ -16,11 +16,13 @@ class CommandError(Exception):
 
 
 class Misuse(CommandError):
+    """A wrong or missing argument."""
+
     status = 2
 
 
 def printable(text: object) -> str:
-    """Text from a token or a log must not drive the terminal."""
+    """Escapes control characters, so that text from a token or a log cannot control the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
@@ -31,13 +33,16 @@ def reporting_failures() -> Iterator[None]:
     except CommandError as error:
         _exit(str(error), error.status)
     except Failure as failure:
-        about_input = failure.code in (Code.INVALID_REQUEST, Code.INVALID_POLICY)  # its message says it all
+        about_input = failure.code in (
+            Code.INVALID_REQUEST,
+            Code.INVALID_POLICY,
+        )  # the code would add nothing
         _exit(failure.message if about_input else f"{failure.code}: {failure.message}", 1)
     except OSError as error:
         _exit(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
 
 
 def _exit(message: str, status: int) -> NoReturn:
-    """A token is often given where its file's name belongs, and this line may go to a CI log."""
+    """Redacts tokens: people often pass one instead of its file's name, and this may go to a CI log."""
     print("\n".join(map(printable, f"error: {redacted(message)}".split("\n"))), file=sys.stderr)
     sys.exit(status)

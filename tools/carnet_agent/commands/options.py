@@ -1,4 +1,4 @@
-"""The options that they share."""
+"""The options that `agent`, `exec` and `credential-process` share."""
 
 import os
 from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
@@ -6,7 +6,7 @@ from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace, Ra
 from carnet.common.durations import parse_duration
 from carnet_agent.commands import SUMMARIES
 from carnet_agent.commands.failures import Misuse
-from carnet_agent.tokens import EnvToken, FileToken, GitHubToken
+from carnet_agent.token_sources import EnvToken, FileToken, GitHubToken
 
 DEFAULT_WAIT = "20s"
 
@@ -29,11 +29,13 @@ def add_token_options(parser: ArgumentParser, *, wait: str) -> None:
     one_of = parser.add_mutually_exclusive_group()
     for flag, source, value, text in (
         ("--token-file", FileToken, "FILE", "Read the platform's token from this file."),
-        ("--token-env", EnvToken, "VARIABLE", "Or from this environment variable."),
-        ("--github", GitHubToken, "AUDIENCE", "Or get one from GitHub Actions, for this audience."),
+        ("--token-env", EnvToken, "VARIABLE", "Read the platform's token from this environment variable."),
+        ("--github", GitHubToken, "AUDIENCE", "Get a token from GitHub Actions, for this audience."),
     ):
         one_of.add_argument(flag, dest="token", type=source, metavar=value, help=text)
-    parser.add_argument("--ca-file", metavar="FILE", help="Trust these CAs for the broker.")
+    parser.add_argument(
+        "--ca-file", metavar="FILE", help="Verify the broker's certificate with the CAs in this file."
+    )
     parser.add_argument(
         "--wait",
         type=seconds,
@@ -44,7 +46,9 @@ def add_token_options(parser: ArgumentParser, *, wait: str) -> None:
 
 
 def add_command(parser: ArgumentParser) -> None:
-    parser.add_argument("command", nargs=REMAINDER, metavar="-- COMMAND", help="A command to supervise.")
+    parser.add_argument(
+        "command", nargs=REMAINDER, metavar="-- COMMAND", help="A command to run with the credentials."
+    )
 
 
 def command_of(options: Namespace) -> list[str]:

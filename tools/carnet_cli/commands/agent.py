@@ -1,4 +1,4 @@
-"""Lists `agent`, `exec` and `credential-process` in `carnet --help`, and hands their arguments on."""
+"""Lists `agent`, `exec` and `credential-process` in `carnet --help`, and passes their arguments on."""
 
 import typer
 
@@ -9,9 +9,9 @@ app = typer.Typer()
 _UNPARSED = {"allow_extra_args": True, "ignore_unknown_options": True, "allow_interspersed_args": False}
 
 
-def _hand_on(context: typer.Context) -> None:
+def _run(context: typer.Context) -> None:
     commands.run(context.info_name or "", context.args)
 
 
 for name, summary in commands.SUMMARIES.items():
-    app.command(name, help=summary, context_settings=_UNPARSED, add_help_option=False)(_hand_on)
+    app.command(name, help=summary, context_settings=_UNPARSED, add_help_option=False)(_run)

@@ -1,26 +1,27 @@
-"""Where the platform's token comes from. It is read again for each call, since platforms replace it."""
+"""Where the platform's token comes from. It is read again for each call, because platforms rotate it."""
 
 import os
 import re
+from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import quote
 
 import msgspec
 
-from carnet.common.errors import Code, Refusal, Unavailable
+from carnet.common.errors import Code, Failure, Refusal, Unavailable
 from carnet.common.limits import KIB, MAX_TOKEN
 from carnet.common.schema import Lenient, Strict
-from carnet_agent.client import Http
+from carnet_agent.client import HttpClient
 from carnet_agent.files import absolute
 
-GITHUB_URL = "ACTIONS_ID_TOKEN_REQUEST_URL"
-GITHUB_SECRET = "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
+GITHUB_URL_VARIABLE = "ACTIONS_ID_TOKEN_REQUEST_URL"
+GITHUB_SECRET_VARIABLE = "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
 
-_ONE_WORD = re.compile(r"[!-~]+")
+_VISIBLE_ASCII = re.compile(r"[!-~]+")
 
 
 class NoTokenYet(Unavailable):
-    """The platform is writing the file, or has not yet."""
+    """The token file is missing or empty: the platform has not written it yet."""
 
 
 class FileToken(Strict, tag="file"):
@@ -52,19 +53,27 @@ class GitHubToken(Strict, tag="github"):
 
     def read(self) -> str:
         advice = "give the job `permissions: {id-token: write}`"
-        url, secret = _variable(GITHUB_URL, advice), _variable(GITHUB_SECRET, advice)
-        wanted = f"{url}{'&' if '?' in url else '?'}audience={quote(self.audience, safe='')}"
-        answer = _github(url).send("GET", wanted, {"authorization": f"Bearer {secret}"})
-        if answer.status in (401, 403):
-            raise Refusal(Code.TOKEN_MISSING, f"GitHub refused to give a token ({answer.status}): {advice}")
+        url, secret = _variable(GITHUB_URL_VARIABLE, advice), _variable(GITHUB_SECRET_VARIABLE, advice)
+        request_url = f"{url}{'&' if '?' in url else '?'}audience={quote(self.audience, safe='')}"
+        response = _github(url).send("GET", request_url, {"authorization": f"Bearer {secret}"})
+        if response.status in (401, 403):
+            raise Refusal(Code.TOKEN_MISSING, f"GitHub refused to give a token ({response.status}): {advice}")
         try:
-            return _checked(msgspec.json.decode(answer.body, type=_GitHubReply).value, "GitHub's reply")
+            return _checked(msgspec.json.decode(response.body, type=_GitHubReply).value, "GitHub's reply")
         except (ValueError, RecursionError):
-            message = f"GitHub answered {answer.status}, with no token"
-            raise Unavailable(message, retry_after=answer.retry_after) from None
+            message = f"GitHub answered {response.status}, with no token"
+            raise Unavailable(message, retry_after=response.retry_after) from None
 
 
-TokenSource = FileToken | EnvToken | GitHubToken
+# Each is also the config's `auth` setting. `read` returns the token, or raises `Refusal` or `Unavailable`.
+TokenReader = FileToken | EnvToken | GitHubToken
+
+
+def peek(reader: TokenReader) -> str | None:
+    """The token, or None if reading it fails or would take a network request."""
+    with suppress(Failure):
+        return None if isinstance(reader, GitHubToken) else reader.read()
+    return None
 
 
 class _GitHubReply(Lenient):
@@ -72,8 +81,8 @@ class _GitHubReply(Lenient):
 
 
 @lru_cache(maxsize=1)
-def _github(url: str) -> Http:
-    return Http(url, "GitHub's token service")
+def _github(url: str) -> HttpClient:
+    return HttpClient(url, "GitHub's token service")
 
 
 def _variable(name: str, advice: str) -> str:
@@ -83,9 +92,9 @@ def _variable(name: str, advice: str) -> str:
 
 
 def _checked(text: str, where: str) -> str:
-    """It goes into a header, and an HTTP library's complaint would quote it."""
+    """Refuses a token that cannot go in a header, because the HTTP library's error would quote it."""
     if len(text) > MAX_TOKEN:
         raise Refusal(Code.TOO_LARGE, f"{where} holds more than a token's {MAX_TOKEN // KIB} KiB")
-    if not _ONE_WORD.fullmatch(text):
+    if not _VISIBLE_ASCII.fullmatch(text):
         raise Refusal(Code.TOKEN_MALFORMED, f"{where} must hold the token alone, as one line of ASCII")
     return text

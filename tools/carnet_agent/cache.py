@@ -1,0 +1,218 @@
+"""The credentials that the agent holds, and the interface through which outputs learn of changes.
+
+The cache does no I/O and is given its clock. One thread uses it, and subscribers are called on that thread.
+"""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from msgspec import field
+from msgspec.structs import replace
+
+from carnet.api.schemas.public import Signed
+from carnet.common.errors import Failure, Refusal
+from carnet.common.schema import Lenient
+from carnet_agent.timer import Clock, as_failure
+
+log = logging.getLogger("carnet")
+
+CredentialFormat = Literal["jwt", "credential", "certificate"]
+
+
+class AllocationId(Lenient):
+    """An allocation that is placed on this agent. Part of the saved state, so its JSON cannot change."""
+
+    source: str
+    id: str = field(name="allocation")
+
+    def __str__(self) -> str:
+        return f"{self.source}/{self.id}"
+
+
+class CachedCredential(Lenient):
+    """A credential from the broker. Part of the saved state, so its JSON cannot change."""
+
+    signed: Signed
+    valid_until: float = field(name="good_until")  # by this machine's clock
+    # A certificate's key and the root certificates, as PEM.
+    private_key: str | None = field(default=None, name="key")
+    bundle: str | None = None
+
+    def without_secrets(self) -> "CachedCredential":
+        signed = replace(self.signed, token=None, credential=None, certificate=None)
+        return CachedCredential(signed, self.valid_until)
+
+
+class CredentialSpec(NamedTuple):
+    """A credential that an output needs."""
+
+    id: str  # the same after a restart
+    identity: str
+    format: CredentialFormat = "jwt"
+    detect_format: bool = False  # try the other formats if the identity does not allow this one
+    prefer_aws_credentials: bool = False  # with `detect_format`: for a profile, take them instead of a JWT
+    optional: bool = False  # the agent can be ready although the broker refuses it
+    keep_secret: bool = True  # false if nothing will read it
+
+
+class Snapshot(NamedTuple):
+    """The contents of one workload's entries, by the ids of their specs."""
+
+    credentials: dict[str, CachedCredential]
+    refused: list[str]
+
+
+@dataclass(eq=False, repr=False)
+class CacheEntry:
+    """The current credential for one spec of one workload."""
+
+    spec: CredentialSpec
+    allocation: AllocationId | None
+    credential: CachedCredential | None = None
+    is_refused: bool = False  # by the broker or an output, since it was last issued
+
+    def __str__(self) -> str:
+        return f"{self.spec.identity} of {self.allocation}" if self.allocation else self.spec.identity
+
+
+class CachedWorkload:
+    """The entries of one allocation. With no allocation, those of the workload whose token the agent has."""
+
+    def __init__(
+        self,
+        specs: Iterable[CredentialSpec],
+        allocation: AllocationId | None = None,
+        identities: Iterable[str] = (),
+    ) -> None:
+        self.allocation = allocation
+        self.identities = sorted(identities)  # all that the broker lists for the allocation
+        self.entries = [CacheEntry(spec, allocation) for spec in specs]
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(
+            {entry.spec.id: entry.credential for entry in self.entries if entry.credential},
+            [entry.spec.id for entry in self.entries if entry.is_refused],
+        )
+
+
+class Subscriber(Protocol):
+    """What an output does when the cache changes. A method that blocks delays every renewal."""
+
+    def workload_added(self, workload: CachedWorkload) -> None:
+        """The workload is new, or replaces the one with the same allocation.
+
+        `credential_renewed` follows for each of its entries that already has a credential.
+        """
+
+    def credential_renewed(self, entry: CacheEntry, credential: CachedCredential) -> None:
+        """The entry has a new or restored credential, or its certificate has a new bundle.
+
+        Raise `Failure` or `OSError` if it cannot be delivered. The cache then does not keep it.
+        """
+
+    def credential_withdrawn(self, entry: CacheEntry, reason: Refusal) -> None:
+        """A stop, a block, a ban or the policy denies the identity, until the next `credential_renewed`.
+
+        Called at each denial. An outage, or a fault in the platform's token, withdraws nothing.
+        """
+
+    def workload_removed(self, allocation: AllocationId) -> None:
+        """The agent no longer serves the allocation, so all of its credentials are withdrawn."""
+
+
+class CacheStore(Protocol):
+    """Keeps the cache's contents for the agent's next start."""
+
+    def save(self, workload: CachedWorkload) -> None: ...
+
+    def forget(self, allocation: AllocationId) -> None: ...
+
+
+class CredentialCache:
+    def __init__(self, clock: Clock, store: CacheStore, subscribers: Iterable[Subscriber]) -> None:
+        self._clock, self._store, self._subscribers = clock, store, list(subscribers)
+        self._workloads: dict[AllocationId | None, CachedWorkload] = {}
+        self._unsaved: set[AllocationId | None] = set()
+
+    @property
+    def allocations(self) -> set[AllocationId]:
+        return {allocation for allocation in self._workloads if allocation}
+
+    @property
+    def entries(self) -> list[CacheEntry]:
+        return [entry for workload in self._workloads.values() for entry in workload.entries]
+
+    def workload(self, allocation: AllocationId | None) -> CachedWorkload | None:
+        return self._workloads.get(allocation)
+
+    def is_complete(self) -> bool:
+        """Whether every entry has a valid credential, or is optional and was refused."""
+        return all(
+            self._is_valid(entry.credential) or (entry.spec.optional and entry.is_refused)
+            for entry in self.entries
+        )
+
+    def add(self, workload: CachedWorkload, saved: Snapshot | None = None) -> None:
+        """Adds a workload, with the valid credentials of `saved` or of the workload that it replaces."""
+        replaced = self._workloads.pop(workload.allocation, None)
+        if inherited := saved or (replaced and replaced.snapshot()):
+            for entry in workload.entries:
+                credential = inherited.credentials.get(entry.spec.id)
+                entry.credential = credential if self._is_valid(credential) else None
+                entry.is_refused = entry.spec.id in inherited.refused
+        self._workloads[workload.allocation] = workload
+        for subscriber in self._subscribers:
+            subscriber.workload_added(workload)
+        for entry in workload.entries:
+            self._deliver_inherited(entry)
+        if workload.allocation:
+            # Saved before anything is issued, so that the next start can clean up after a kill.
+            self._store.save(workload)
+
+    def remove(self, allocation: AllocationId) -> None:
+        """Removes an allocation, or what an earlier run of the agent left of it."""
+        self._workloads.pop(allocation, None)
+        self._unsaved.discard(allocation)
+        for subscriber in self._subscribers:
+            subscriber.workload_removed(allocation)
+        self._store.forget(allocation)
+        log.info("%s is gone, and its credentials are removed", allocation)
+
+    def put(self, entry: CacheEntry, credential: CachedCredential) -> None:
+        """Gives the credential to each subscriber, then keeps it. Raises what a subscriber raises."""
+        self._deliver(entry, credential)
+        self._unsaved.add(entry.allocation)
+
+    def set_refused(self, entry: CacheEntry, is_refused: bool) -> None:
+        if entry.is_refused != is_refused:
+            entry.is_refused = is_refused
+            self._unsaved.add(entry.allocation)
+
+    def withdraw(self, entry: CacheEntry, reason: Refusal) -> None:
+        """Tells each subscriber. The entry keeps its credential, which is valid until it expires."""
+        for subscriber in self._subscribers:
+            subscriber.credential_withdrawn(entry, reason)
+
+    def save_changes(self) -> None:
+        """Saves each changed workload once, however many of its entries changed."""
+        while self._unsaved:
+            self._store.save(self._workloads[self._unsaved.pop()])
+
+    def _is_valid(self, credential: CachedCredential | None) -> bool:
+        return credential is not None and credential.valid_until > self._clock()
+
+    def _deliver(self, entry: CacheEntry, credential: CachedCredential) -> None:
+        for subscriber in self._subscribers:
+            subscriber.credential_renewed(entry, credential)
+        entry.credential = credential if entry.spec.keep_secret else credential.without_secrets()
+
+    def _deliver_inherited(self, entry: CacheEntry) -> None:
+        if entry.credential is None:
+            return
+        try:
+            self._deliver(entry, entry.credential)
+        except (Failure, OSError) as error:
+            entry.credential = None
+            log.warning("%s: %s", entry, as_failure(error).message)

@@ -1,0 +1,56 @@
+"""Where the files of a workload's outputs go."""
+
+import re
+from pathlib import Path
+
+from carnet_agent.cache import AllocationId
+from carnet_agent.config import ALLOCATION, SOURCE, AgentAuth, AgentConfig, OutputConfig
+from carnet_agent.digest import digest
+from carnet_agent.files import absolute
+
+_PLACEHOLDER = re.compile(f"{re.escape(ALLOCATION)}|{re.escape(SOURCE)}")
+
+
+class FileLayout:
+    """The paths for one workload. With no `allocation`, placeholders stay in the paths."""
+
+    def __init__(self, config: AgentConfig, allocation: AllocationId | None = None) -> None:
+        self._values = {ALLOCATION: allocation.id, SOURCE: allocation.source} if allocation else {}
+        per_allocation = f"/{SOURCE}/{ALLOCATION}" if isinstance(config.auth, AgentAuth) else ""
+        self._default_directory = f"{config.state_dir}/files{per_allocation}"
+        self._aws_config = config.aws_config_file or f"{self._default_directory}/aws/config"
+        self.aws_config = self.path(self._aws_config)
+
+    def path(self, template: str) -> Path:
+        """The absolute path, with its placeholders filled in."""
+        return Path(
+            _PLACEHOLDER.sub(lambda found: self._values.get(found[0], found[0]), str(absolute(template)))
+        )
+
+    def default_path(self, output: OutputConfig) -> str:
+        """A template in the state directory, for an output whose config gives no path."""
+        return f"{self._default_directory}/{digest(output.identity)[:8]}-{output.name}"
+
+    def profile_file(self, output: OutputConfig) -> Path:
+        """The file that holds the secret of the output's AWS profile."""
+        return self.path(self._profile_template(output))
+
+    def paths(self, output: OutputConfig) -> list[Path]:
+        return list(map(self.path, self._templates(output)))
+
+    def allocation_directories(self, output: OutputConfig) -> list[Path]:
+        """The output's parent directories that have the allocation's id in their paths."""
+        parents = (
+            str(parent) for template in self._templates(output) for parent in absolute(template).parents
+        )
+        return [self.path(parent) for parent in parents if ALLOCATION in parent]
+
+    def _profile_template(self, output: OutputConfig) -> str:
+        return f"{self._aws_config}.d/{output.aws_profile}"
+
+    def _templates(self, output: OutputConfig) -> list[str]:
+        if output.aws_profile:
+            return [self._profile_template(output)]
+        if output.google_credentials:
+            return [output.google_credentials, f"{output.google_credentials}.jwt"]
+        return [path for path in (output.file, output.directory) if path]

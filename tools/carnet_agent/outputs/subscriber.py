@@ -1,0 +1,87 @@
+"""The cache's subscriber for the config's `outputs`: files, AWS profiles and the command's environment."""
+
+import logging
+from collections.abc import Collection
+from pathlib import Path
+
+from carnet.common.errors import Refusal
+from carnet.common.names import SEGMENT
+from carnet_agent.cache import AllocationId, CachedCredential, CachedWorkload, CacheEntry
+from carnet_agent.config import AgentConfig
+from carnet_agent.outputs.base import OutputChange, WrittenFiles
+from carnet_agent.outputs.dispatch import spec_for
+from carnet_agent.outputs.layout import FileLayout
+from carnet_agent.outputs.workload import WorkloadOutputs, remove_files
+
+log = logging.getLogger("carnet")
+
+
+class Outputs:
+    """Implements `cache.Subscriber` and `allocations.OutputPlan`."""
+
+    def __init__(self, config: AgentConfig) -> None:
+        self.specs = [spec_for(output) for output in config.outputs]
+        self._config = config
+        self._outputs = dict(zip(self.specs, config.outputs, strict=True))
+        self._workloads: dict[AllocationId | None, WorkloadOutputs] = {}
+        self._written: dict[AllocationId, WrittenFiles] = {}
+
+    def workload_added(self, workload: CachedWorkload) -> None:
+        allocation = workload.allocation
+        self._workloads[allocation] = outputs = self._outputs_of(workload)
+        if allocation:
+            self._remove_files(allocation, keep=outputs.paths)  # those of identities that it no longer has
+            self._written[allocation] = outputs.written_files()
+
+    def credential_renewed(self, entry: CacheEntry, credential: CachedCredential) -> None:
+        self._workloads[entry.allocation].write(entry, credential)
+
+    def credential_withdrawn(self, entry: CacheEntry, reason: Refusal) -> None:
+        """The file stays: its credential is valid until it expires, and the workload may have a copy."""
+
+    def workload_removed(self, allocation: AllocationId) -> None:
+        self._workloads.pop(allocation, None)
+        self._remove_files(allocation)
+
+    def why_not_served(self, workload: CachedWorkload) -> str | None:
+        """Why the allocation's paths would be unsafe, if they would."""
+        allocation = workload.allocation
+        names = (allocation.source, allocation.id) if allocation else ()
+        if not all(SEGMENT.allows(name) and not name.startswith(".") for name in names):
+            return "an id in a path may have only letters, digits and . _ -, and may not start with a dot"
+        paths = self._outputs_of(workload).paths
+        if any(paths & other.paths for owner, other in self._workloads.items() if owner != allocation):
+            return "another allocation has the same files: put ${source} in the paths"
+        return None
+
+    def adopt(self, allocation: AllocationId, written: WrittenFiles) -> None:
+        """Records the files that an earlier run wrote, so that they are removed when no longer needed."""
+        self._written[allocation] = written
+
+    def written_files(self, allocation: AllocationId) -> WrittenFiles | None:
+        """None once the allocation's files have been removed."""
+        return self._written.get(allocation)
+
+    def change_for(self, entry: CacheEntry) -> OutputChange:
+        workload = self._workloads[entry.allocation]
+        output = workload.outputs[entry]
+        return OutputChange(output, workload.layout.path(output.pid_file) if output.pid_file else None)
+
+    def environment(self) -> dict[str, str] | None:
+        """The command's environment. None for an attested agent, which sets no variables."""
+        own = self._workloads.get(None)
+        return own.environment() if own else None
+
+    def _outputs_of(self, workload: CachedWorkload) -> WorkloadOutputs:
+        outputs = {entry: self._outputs[entry.spec] for entry in workload.entries}
+        return WorkloadOutputs(outputs, FileLayout(self._config, workload.allocation), self._config.mode)
+
+    def _remove_files(self, allocation: AllocationId, *, keep: Collection[Path] = ()) -> None:
+        if allocation not in self._written:
+            return
+        try:
+            remove_files(self._written[allocation], keep=keep)
+        except OSError as error:
+            log.error("%s could not be removed: %s", error.filename, error.strerror)
+        else:
+            del self._written[allocation]

@@ -1,0 +1,244 @@
+"""Renews each credential in the cache at about half of its lifetime. One failure affects no other entry."""
+
+import logging
+import random
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from carnet.api.schemas.public import BatchItem, Signed
+from carnet.common.durations import format_duration
+from carnet.common.errors import Code, Failure, Refusal, Unavailable
+from carnet.common.limits import MAX_BATCH, MINUTE
+from carnet.identities.facts import OutputKind
+from carnet_agent.cache import CachedCredential, CacheEntry, CredentialCache, CredentialFormat
+from carnet_agent.identity_types import output_kind
+from carnet_agent.timer import Clock, RetryTimer
+
+BUNDLE_REFRESH_SECONDS = 5 * MINUTE  # a new root is published hours before it signs
+RENEW_BETWEEN = (0.45, 0.5)  # fractions of a credential's lifetime
+
+_FORMATS: tuple[CredentialFormat, ...] = ("jwt", "certificate", "credential")
+
+# The refusals that take an identity away. Any other is a fault in a token, a request or a cloud.
+_DENIALS = {
+    Code.AGENT_BANNED,
+    Code.ALLOCATION_NOT_FOUND,
+    Code.ALLOCATION_STOPPED,
+    Code.AMBIGUOUS_IDENTITY,
+    Code.BLOCKED,
+    Code.FORMAT_NOT_ALLOWED,
+    Code.IDENTITY_NOT_FOUND,
+    Code.INVALID_ATTRIBUTE,
+    Code.NO_MATCHING_WORKLOAD,
+    Code.NO_POLICY,
+}
+
+log = logging.getLogger("carnet")
+
+
+class Requester(Protocol):
+    """The calls to the broker that renewal needs. Each raises `Failure` if the whole call fails."""
+
+    @property
+    def broker_time(self) -> float | None:
+        """The time of the broker's last reply, by its own clock."""
+
+    def request(self, items: Sequence[BatchItem]) -> list[Signed | Failure]:
+        """One result for each item, in order."""
+
+    def fetch_roots(self) -> bytes:
+        """The root certificates, as PEM."""
+
+
+class _Renewal:
+    """When one entry is next renewed, and in which format."""
+
+    def __init__(self, entry: CacheEntry, clock: Clock) -> None:
+        self.entry = entry
+        self.timer = RetryTimer(clock)
+        self.private_key: str | None = None  # of the certificate that is being requested
+        self._format = entry.spec.format
+        self._untried = list(_FORMATS)
+
+    def batch_item(self) -> BatchItem:
+        allocation, csr, self.private_key = self.entry.allocation, None, None
+        if self._format == "certificate":
+            from carnet_agent.certificates import new_key_and_csr  # most agents never load cryptography
+
+            self.private_key, csr = new_key_and_csr()
+        return BatchItem(
+            self.entry.spec.identity,
+            "credential" if self._format == "credential" else "jwt",
+            csr,
+            allocation.source if allocation else None,
+            allocation.id if allocation else None,
+        )
+
+    def switch_format(self, result: Signed | Failure) -> bool:
+        """Chooses another format if the result calls for one, and says whether it did.
+
+        Only the policy knows an identity's type, so the agent finds the format by trying each.
+        """
+        spec = self.entry.spec
+        if not spec.detect_format:
+            return False
+        self._untried = [each for each in self._untried if each != self._format]
+        if isinstance(result, Failure):
+            better = self._untried if result.code is Code.FORMAT_NOT_ALLOWED else []
+        else:  # AWS credentials last through a longer outage than a 15-minute JWT does
+            for_profile = spec.prefer_aws_credentials and output_kind(result) is OutputKind.AWS_PROFILE
+            better = [each for each in self._untried if for_profile and each == "credential"]
+        if better:
+            self._format = better[0]
+        else:
+            self._untried = list(_FORMATS)
+        return bool(better)
+
+
+class Renewer:
+    """A new entry is due at once, even with a saved credential: the broker may now refuse it."""
+
+    def __init__(self, cache: CredentialCache, requester: Requester, clock: Clock) -> None:
+        self._cache, self._requester, self._clock = cache, requester, clock
+        self._request_timer = RetryTimer(clock)  # backs off when a whole call fails
+        self._bundle_timer = RetryTimer(clock)
+        self._renewals: dict[CacheEntry, _Renewal] = {}
+        self._changed: list[CacheEntry] = []
+
+    @property
+    def request_failure(self) -> Failure | None:
+        """Why the last call to the broker failed as a whole, if it did."""
+        return self._request_timer.failure
+
+    def entry_failures(self) -> list[tuple[CacheEntry, Failure]]:
+        """Each entry whose last renewal failed, with the cause."""
+        return [(each.entry, each.timer.failure) for each in self._current() if each.timer.failure]
+
+    def seconds_until_due(self, *, at_most: float) -> float:
+        soonest = min((renewal.timer.seconds_left for renewal in self._current()), default=at_most)
+        return min(at_most, max(soonest, self._request_timer.seconds_left))
+
+    def timers(self) -> list[RetryTimer]:
+        return [self._request_timer, self._bundle_timer, *(renewal.timer for renewal in self._current())]
+
+    def renew_due(self) -> list[CacheEntry]:
+        """Renews what is due and saves the cache. Returns the entries that changed."""
+        renewals = self._current()
+        self._refresh_bundles(renewals)
+        due = [renewal for renewal in renewals if renewal.timer.is_due]
+        while due and self._request_timer.is_due:
+            due = self._renew_batch(due[:MAX_BATCH]) + due[MAX_BATCH:]
+        self._cache.save_changes()
+        changed, self._changed = self._changed, []
+        return changed
+
+    def _current(self) -> list[_Renewal]:
+        """One renewal for each entry that is now in the cache."""
+        self._renewals = {
+            entry: self._renewals.get(entry) or _Renewal(entry, self._clock) for entry in self._cache.entries
+        }
+        return list(self._renewals.values())
+
+    def _renew_batch(self, renewals: list[_Renewal]) -> list[_Renewal]:
+        """Returns those that must be requested again, in another format."""
+        try:
+            results = self._requester.request([renewal.batch_item() for renewal in renewals])
+        except (Failure, OSError) as error:
+            self._request_timer.failed("asking the broker", error)
+            self._withdraw_if_denied(self._cache.entries, error)  # it is about the caller, not one identity
+            return []
+        self._request_timer.succeeded(next_in=0)
+        fraction = random.uniform(*RENEW_BETWEEN)  # noqa: S311  # the same for all, so they stay in one batch
+        has_certificates = any(isinstance(result, Signed) and result.certificate for result in results)
+        bundle = self._fetch_bundle() if has_certificates else None
+        retry = []
+        for renewal, result in zip(renewals, results, strict=True):
+            if renewal.switch_format(result):
+                retry.append(renewal)
+            elif isinstance(result, Failure):
+                self._record_failure(renewal, result)
+                self._withdraw_if_denied([renewal.entry], result)
+            else:
+                self._accept(renewal, result, bundle, fraction)
+        return retry
+
+    def _accept(
+        self, renewal: _Renewal, signed: Signed, bundle: str | Failure | None, fraction: float
+    ) -> None:
+        entry, now = renewal.entry, self._clock()
+        lifetime = _seconds_valid(signed, now, self._requester.broker_time)
+        try:
+            roots = _checked_bundle(signed.certificate, bundle) if signed.certificate else None
+            self._put(entry, CachedCredential(signed, now + lifetime, renewal.private_key, roots))
+        except (Failure, OSError) as error:
+            self._record_failure(renewal, error)
+        else:
+            self._cache.set_refused(entry, False)
+            renewal.timer.succeeded(next_in=lifetime * fraction)
+            log.info("%s: issued, for %s", entry, format_duration(round(lifetime)))
+
+    def _put(self, entry: CacheEntry, credential: CachedCredential) -> None:
+        self._cache.put(entry, credential)
+        self._changed.append(entry)
+
+    def _record_failure(self, renewal: _Renewal, error: Failure | OSError) -> None:
+        if isinstance(error, Refusal):
+            self._cache.set_refused(renewal.entry, True)
+        renewal.timer.failed(renewal.entry, error)
+
+    def _withdraw_if_denied(self, entries: list[CacheEntry], error: Failure | OSError) -> None:
+        if isinstance(error, Refusal) and error.code in _DENIALS:
+            for entry in entries:
+                self._cache.withdraw(entry, error)
+
+    def _fetch_bundle(self) -> str | Unavailable:
+        from carnet_agent.certificates import as_bundle  # most agents never load cryptography
+
+        try:
+            return as_bundle(self._requester.fetch_roots())
+        except Failure as failure:  # even a 404 is temporary: a new root's bundle may not be published yet
+            retry_after = failure.retry_after if isinstance(failure, Unavailable) else 0
+            return Unavailable(f"the bundle could not be read: {failure.message}", retry_after=retry_after)
+
+    def _refresh_bundles(self, renewals: list[_Renewal]) -> None:
+        """Runs between renewals too, so that a peer trusts a new root before it meets that root's leaves."""
+        certificates = [
+            (renewal, credential)
+            for renewal in renewals
+            if (credential := renewal.entry.credential) and credential.bundle
+        ]
+        if not certificates:
+            self._bundle_timer.succeeded(next_in=BUNDLE_REFRESH_SECONDS)
+        if not self._bundle_timer.is_due:
+            return
+        bundle = self._fetch_bundle()
+        if isinstance(bundle, Failure):
+            self._bundle_timer.failed("refreshing the roots", bundle)
+            return
+        self._bundle_timer.succeeded(next_in=BUNDLE_REFRESH_SECONDS)
+        for renewal, credential in certificates:
+            if credential.bundle != bundle:
+                try:
+                    self._put(renewal.entry, replace(credential, bundle=bundle))
+                    _checked_bundle(credential.signed.certificate or "", bundle)
+                except (Failure, OSError):  # its root was revoked, or an output failed: a renewal fixes both
+                    renewal.timer.make_due()
+
+
+def _seconds_valid(signed: Signed, now: float, broker_time: float | None) -> float:
+    """By the clock that leaves less time. A clock by which a new credential has already expired is wrong."""
+    left = (signed.expires_at - time for time in (now, broker_time) if time is not None)
+    return max(1.0, min((seconds for seconds in left if seconds > 0), default=MINUTE))
+
+
+def _checked_bundle(certificate: str, bundle: str | Failure | None) -> str:
+    """Returns the bundle. Raises `Unavailable` if it could not be read, or lacks the certificate's root."""
+    from carnet_agent.certificates import is_rooted_in
+
+    if isinstance(bundle, Failure):
+        raise bundle
+    if not bundle or not is_rooted_in(certificate, bundle):
+        raise Unavailable("the bundle does not yet hold the root of the new certificate")
+    return bundle
