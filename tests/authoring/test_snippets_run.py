@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from carnet.storage.head import RECHECK_INTERVAL
 from tests.support.paths import ROOT
 from tests.support.snippets import runner
 from tests.support.snippets.runner import (
@@ -26,6 +27,9 @@ EXAMPLES = ROOT / "examples"
 
 @pytest.fixture
 def stack(module_stack):
+    # Tests change the source. A warm function re-reads the policy for a refused token at most once in
+    # this interval, and the previous test may just have made it do so.
+    module_stack.advance(RECHECK_INTERVAL)
     return module_stack
 
 
