@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.peers.kube import start_kube
 from tests.support.peers.nomad import start_nomad
-from tests.support.peers.programs import Program, require_isolation
+from tests.support.peers.programs import Program, eventually, require_isolation
 from tests.support.peers.vault import start_vault
 
 
@@ -43,6 +43,7 @@ def _nomad():
 def nomad(_nomad):
     yield _nomad
     _nomad.purge_jobs()
+    eventually(_nomad.is_idle, "the jobs to end")  # or they could call the next test's broker
 
 
 @pytest.fixture(scope="session")

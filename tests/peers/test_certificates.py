@@ -18,7 +18,7 @@ from cryptography import x509
 
 from tests.support.paths import ROOT
 from tests.support.peers.nomad import ISSUER as NOMAD_ISSUER
-from tests.support.peers.programs import PATIENCE, Program, eventually, free_port, locate, run
+from tests.support.peers.programs import TIMEOUT_SECONDS, Program, eventually, free_port, locate, run
 
 EXAMPLE = ROOT / "examples/route-integrity"
 MTLS = EXAMPLE / "mtls.py"
@@ -180,7 +180,7 @@ def test_handshakes_go_on_through_renewal_and_a_root_rotation(stack, platform, t
 
     def handshake(directory=tmp_path / "web/tls"):
         context = tls_context(directory, ssl.PROTOCOL_TLS_CLIENT)
-        connection = HTTPSConnection("127.0.0.1", port, context=context, timeout=PATIENCE)
+        connection = HTTPSConnection("127.0.0.1", port, context=context, timeout=TIMEOUT_SECONDS)
         try:
             connection.connect()
             server = x509.load_der_x509_certificate(connection.sock.getpeercert(binary_form=True))
@@ -216,11 +216,12 @@ def test_handshakes_go_on_through_renewal_and_a_root_rotation(stack, platform, t
         stack.cli("keys", "rotate", "--root").ok()
         wait_for(lambda _, server_root, __: server_root != old_root, "the server's move to the new root")
         web.process.send_signal(signal.SIGHUP)
-        wait_for(lambda _, __, client_root: client_root != old_root, "the client's move to the new root")
+        # Both roots, since nginx's old workers still take connections for a moment after a reload.
+        wait_for(lambda _, *roots: old_root not in roots, "the client's move to the new root")
         done.set()
         shaking.result()
 
-        new_root = seen[-1][1]
+        [new_root] = {server_root for _, server_root, _ in seen} - {old_root}
         assert {roots[1:] for roots in seen} >= {
             (old_root, old_root),
             (new_root, old_root),

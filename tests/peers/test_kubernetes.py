@@ -22,7 +22,8 @@ from tests.support.kube.front import tls_front
 from tests.support.kube.installation import MANIFESTS, PODS, RBAC, installed
 from tests.support.kube.kubelet import Kubelet
 from tests.support.kube.reviews import container, controller, pod
-from tests.support.peers.programs import Program, eventually
+from tests.support.peers.programs import TIMEOUT_SECONDS, Program, eventually
+from tests.support.peers.untimed_bridge import BOTH, RECONCILE_ONLY, RECONCILED, WATCH_ONLY, WATCHING
 
 ACCOUNTS = "/api/v1/namespaces/shop-eu/serviceaccounts"
 BINDINGS = f"{RBAC}/namespaces/shop-eu/rolebindings"
@@ -52,8 +53,8 @@ class Workload:
     def delete(self, grace=0):
         self.site.kube.call("DELETE", f"{self.path}?gracePeriodSeconds={grace}")
 
-    def assert_refused_soon(self):
-        eventually(lambda: self.answer() == "allocation_stopped", "the refusal", timeout=5)
+    def wait_for_refusal(self):
+        eventually(lambda: self.answer() == "allocation_stopped", "the refusal")
 
 
 def web_app(name):
@@ -127,29 +128,33 @@ def test_an_outage_stops_only_what_needs_the_webhook(site):
 
 def test_a_pod_is_served_through_its_grace_period_and_refused_once_it_has_ended(site):
     deleted, finished, terminating = (Workload(site, name) for name in ("deleted", "finished", "terminating"))
-    with site.bridge("stops"):
+    with site.bridge("stops", finds_stops_by=WATCH_ONLY) as bridge:
+        bridge.wait_for_output(WATCHING)
         terminating.delete(grace=600)
         deleted.delete()
-        deleted.assert_refused_soon()
+        deleted.wait_for_refusal()
         site.kube.call("PATCH", f"{finished.path}/status", {"status": {"phase": "Succeeded"}}, headers=MERGE)
-        finished.assert_refused_soon()
+        finished.wait_for_refusal()
         assert terminating.answer() == "issued"  # the bridge has seen later events than this pod's
         terminating.delete()
-        terminating.assert_refused_soon()
+        terminating.wait_for_refusal()
 
 
 def test_a_deletion_is_found_after_the_watch_expired(site):
     seen, missed = Workload(site, "seen"), Workload(site, "missed")
     site.forget_history()
-    with tls_front(site.kube, site.authority) as front, site.bridge("expiry", through=front) as bridge:
-        assert front.watching.wait(60)
-        bridge.wait_until(lambda: "pushed keys" in bridge.output(), "the keys")
+    with (
+        tls_front(site.kube, site.authority) as front,
+        site.bridge("expiry", through=front, finds_stops_by=BOTH) as bridge,
+    ):
+        assert front.watching.wait(TIMEOUT_SECONDS)
+        bridge.wait_for_output(RECONCILED)
         seen.delete()
-        seen.assert_refused_soon()
+        seen.wait_for_refusal()
         front.expire_next_watch = True
         missed.delete()
-        missed.assert_refused_soon()
-        bridge.wait_until(lambda: "410 Expired" in bridge.output(), "the API server's 410")
+        missed.wait_for_refusal()
+        bridge.wait_for_output("410 Expired")
 
 
 def test_a_deletion_is_found_after_a_restart_even_if_the_name_is_in_use_again(site):
@@ -157,8 +162,10 @@ def test_a_deletion_is_found_after_a_restart_even_if_the_name_is_in_use_again(si
     old.delete()
     new = Workload(site, "web-0")
     assert old.answer() == "issued"
-    with site.bridge("restart", HTTPS_PROXY="http://127.0.0.1:9", NO_PROXY="127.0.0.0/8"):
-        old.assert_refused_soon()
+    proxy = {"HTTPS_PROXY": "http://127.0.0.1:9", "NO_PROXY": "127.0.0.0/8"}
+    with site.bridge("restart", finds_stops_by=RECONCILE_ONLY, **proxy) as bridge:
+        old.wait_for_refusal()
+        bridge.wait_for_output(RECONCILED)
         assert new.answer() == "issued"
 
 

@@ -3,9 +3,7 @@
 import json
 import os
 import signal
-import time
 import uuid
-from datetime import datetime
 
 import jwt
 import pytest
@@ -16,6 +14,7 @@ from tests.support.peers.nomad import ISSUER, start_nomad
 from tests.support.peers.nomad_bridge import ROOT, bridge_process, deploy_bridge, run_bridge_job, west
 from tests.support.peers.programs import eventually, run
 from tests.support.peers.tunnel import tunnel_to
+from tests.support.peers.untimed_bridge import RECONCILE_ONLY, RECONCILED, WATCH_ONLY, WATCHING
 
 POLICY = f"""
 version: 1
@@ -30,8 +29,6 @@ workloads:
     match: [{{source: west, where: {{job: {{glob: "lab-*"}}}}}}]
     identities: {{vault: {{type: jwt, audience: vault}}}}
 """
-PROMISED = 5  # seconds from the end of an allocation's tasks to its token's refusal
-BEFORE_RECONCILING = 40  # a stop that is reported sooner came from the event stream
 
 
 @pytest.fixture(autouse=True)
@@ -86,10 +83,7 @@ def served_token(stack, nomad, allocation, **where):
 
 
 def wait_for_refusal(stack, token):
-    eventually(
-        lambda: answer(stack, token) == "allocation_stopped", "the refusal", timeout=BEFORE_RECONCILING
-    )
-    return time.time()
+    eventually(lambda: answer(stack, token) == "allocation_stopped", "the refusal")
 
 
 def let_the_bridge_catch_up(stack, nomad, **where):
@@ -109,38 +103,27 @@ def collect_garbage(nomad, allocation):
     eventually(is_gone, "garbage collection")
 
 
-def soon_enough(measure):
-    """The best of three, since the machine may be busy with other work."""
-    return any(measure() < PROMISED for _ in range(3))
-
-
-def test_a_token_is_refused_within_five_seconds_of_its_tasks_ending(stack, nomad, tmp_path):
-    def seconds_to_refusal():
+def test_the_event_stream_alone_gets_a_token_refused_once_its_tasks_end(stack, nomad, tmp_path):
+    with bridge_process(nomad, stack, tmp_path, WATCH_ONLY) as bridge:
+        bridge.wait_for_output(WATCHING)
         allocation = start(nomad)
         token = served_token(stack, nomad, allocation)
         nomad.stop_job(allocation)
-        refused_at = wait_for_refusal(stack, token)
-        ended_at = nomad.read(allocation)["TaskStates"]["main"]["FinishedAt"]
-        return refused_at - datetime.fromisoformat(ended_at).timestamp()
-
-    with bridge_process(nomad, stack, tmp_path):
-        assert soon_enough(seconds_to_refusal)
+        wait_for_refusal(stack, token)
 
 
 def test_a_job_collected_while_the_bridge_was_down_is_refused_once_it_is_back(stack, nomad, tmp_path):
-    def seconds_to_refusal():
-        gone = start(nomad)
-        token = served_token(stack, nomad, gone)
-        collect_garbage(nomad, gone)
-        assert answer(stack, token) == "issued"
-        restarted_at = time.time()
-        with bridge_process(nomad, stack, tmp_path):
-            return wait_for_refusal(stack, token) - restarted_at
-
     with bridge_process(nomad, stack, tmp_path):
         survivor = served_token(stack, nomad, start(nomad))
-    assert soon_enough(seconds_to_refusal)
-    assert answer(stack, survivor) == "issued"
+    gone = start(nomad)
+    token = served_token(stack, nomad, gone)
+    collect_garbage(nomad, gone)
+    assert answer(stack, token) == "issued"
+
+    with bridge_process(nomad, stack, tmp_path, RECONCILE_ONLY) as bridge:
+        wait_for_refusal(stack, token)
+        bridge.wait_for_output(RECONCILED)
+        assert answer(stack, survivor) == "issued"
 
 
 def test_a_stop_counts_though_the_broker_never_saw_the_allocation(stack, nomad, tmp_path):
@@ -152,9 +135,7 @@ def test_a_stop_counts_though_the_broker_never_saw_the_allocation(stack, nomad, 
         during = start(nomad, namespace="made-later")
         nomad.stop_job(during)
         for allocation in (before, during):
-            eventually(
-                lambda each=allocation: each["ID"] in bridge.output(), "it", timeout=BEFORE_RECONCILING
-            )
+            bridge.wait_for_output(allocation["ID"])
             assert answer(stack, nomad.token_of(allocation)) == "allocation_stopped"
 
 
@@ -173,7 +154,8 @@ def test_a_poststop_task_is_still_served(stack, nomad, tmp_path, ending):
             nomad.stop_job(allocation)
         eventually(lambda: nomad.read(allocation)["TaskStates"]["clean-up"]["State"] == "running", "clean-up")
         let_the_bridge_catch_up(stack, nomad)
-    with bridge_process(nomad, stack, tmp_path):  # and judged again, from a listing
+    with bridge_process(nomad, stack, tmp_path) as bridge:  # and judged again, from a listing
+        bridge.wait_for_output(RECONCILED)
         let_the_bridge_catch_up(stack, nomad)
         if ending == "failed":
             token = nomad.token_of(allocation, "clean-up")
@@ -184,18 +166,18 @@ def test_a_poststop_task_is_still_served(stack, nomad, tmp_path, ending):
 
 def test_a_disconnected_allocation_is_still_served(stack, tmp_path):
     with (
-        start_nomad(min_heartbeat_ttl="2s", heartbeat_grace="3s") as nomad,
+        start_nomad(min_heartbeat_ttl="2s", heartbeat_grace="10s") as nomad,
         nomad.another_client("edge") as edge,
         bridge_process(nomad, stack, tmp_path),
     ):
-        patient = {"Disconnect": {"LostAfter": 3600 * 10**9, "Replace": False}}
-        may_return, lost = start(nomad, datacenter="edge", **patient), start(nomad, datacenter="edge")
+        reconnects = {"Disconnect": {"LostAfter": 3600 * 10**9, "Replace": False}}
+        may_return, lost = start(nomad, datacenter="edge", **reconnects), start(nomad, datacenter="edge")
         tokens = [served_token(stack, nomad, each, folder=edge.log.parent) for each in (may_return, lost)]
 
         edge.process.send_signal(signal.SIGSTOP)
         nomad.wait_for_status(may_return, "unknown")
         nomad.wait_for_status(lost, "lost")
-        let_the_bridge_catch_up(stack, nomad, **patient)
+        let_the_bridge_catch_up(stack, nomad, **reconnects)
 
         assert [answer(stack, token) for token in tokens] == ["issued", "allocation_stopped"]
 
@@ -210,13 +192,10 @@ def test_a_forbidden_namespace_is_not_taken_for_absence(stack, nomad, tmp_path):
     narrow = nomad.token_with('namespace "default" { capabilities = ["read-job"] }')
     with bridge_process(nomad, stack, tmp_path, NOMAD_TOKEN=narrow) as bridge:
         wait_for_refusal(stack, gone_token)
-        complaint = f"cannot tell if {hidden['ID']} has ended: no read-job in namespace hidden"
-        bridge.wait_until(lambda: complaint in bridge.output(), "a warning")
+        bridge.wait_for_output(f"cannot tell if {hidden['ID']} has ended: no read-job in namespace hidden")
         assert answer(stack, hidden_token) == "issued"
     with bridge_process(nomad, stack, tmp_path, NOMAD_TOKEN="") as bridge:
-        bridge.wait_until(
-            lambda: "403 'Permission denied'; check NOMAD_TOKEN" in bridge.output(), "a warning"
-        )
+        bridge.wait_for_output("403 'Permission denied'; check NOMAD_TOKEN")
         assert answer(stack, hidden_token) == "issued"
 
 
@@ -226,7 +205,7 @@ def test_tokens_work_after_nomad_rotates_its_keyring(stack, nomad, tmp_path):
         nomad.cli("operator", "root", "keyring", "rotate", "-now")
         new = nomad.token_of(start(nomad))
         assert jwt.get_unverified_header(new)["kid"] != jwt.get_unverified_header(old)["kid"]
-        eventually(lambda: answer(stack, new) == "issued", "the new key", timeout=BEFORE_RECONCILING)
+        eventually(lambda: answer(stack, new) == "issued", "the new key")
         assert answer(stack, old) == "issued"
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 
 import pytest
 
+from tests.support.peers.programs import Api, eventually
 from tests.support.peers.stores import start_seaweedfs
 
 
@@ -33,6 +34,8 @@ def nomad_policy(platform, **identities):
 def test_a_pod_bound_token_is_exchanged(stack, kube):
     anyone = ["--clusterrole=system:service-account-issuer-discovery", "--group=system:unauthenticated"]
     kube.kubectl("create", "clusterrolebinding", "public-keys", *anyone)
+    anonymous = Api(kube.url, ca_file=kube.ca_file)
+    eventually(lambda: anonymous.get("/openid/v1/jwks"), "the binding to take effect")
     kube.add_namespace("exchange")
     kube.add_service_account("exchange", "web")
     pod = kube.add_pod("exchange", "web-1", "web")

@@ -14,6 +14,7 @@ from tests.support.kube.front import tls_front
 from tests.support.kube.kubelet import CARNET
 from tests.support.kube.reviews import IMAGE, pod, policy
 from tests.support.paths import ROOT
+from tests.support.peers import untimed_bridge
 from tests.support.peers.certificates import OldAuthority
 from tests.support.peers.kube import start_kube
 from tests.support.peers.programs import Api, Program, eventually
@@ -41,6 +42,7 @@ class Installation:
         hooks["webhooks"][0]["clientConfig"]["caBundle"] = base64.b64encode(
             authority.file.read_bytes()
         ).decode()
+        hooks["webhooks"][0]["timeoutSeconds"] = 30  # the most allowed: a cold start here can be slow
         (manifests / "base/webhook.yaml").write_text(json.dumps(hooks))
         kube.kubectl("apply", "--warnings-as-errors", "-k", manifests / "accounts")
         self.manifests = manifests
@@ -53,7 +55,7 @@ class Installation:
         return "env" in self.kube.post(f"{PODS}?dryRun=All", pod({"aws": "reader"}))["spec"]["containers"][0]
 
     def forget_history(self):
-        """Compacts etcd, as the API server does every five minutes."""
+        """Compacts etcd, as an API server does every five minutes by default."""
         arguments = next(one.process.args for one in Program.running if one.log == self.folder / "etcd.log")
         url = next(one for one in arguments if one.startswith("--listen-client-urls=")).partition("=")[2]
         Api(url).post("/v3/kv/compaction", {"revision": 10})
@@ -63,8 +65,11 @@ class Installation:
         return connect(str(self.kubeconfig), None)
 
     @contextmanager
-    def bridge(self, name, *, through=None, **env):
-        """Runs the stored Deployment's command. The broker's URL is its issuer, which is plain HTTP here."""
+    def bridge(self, name, *, through=None, finds_stops_by=None, **env):
+        """Runs the stored Deployment's command, as an `untimed_bridge` if `finds_stops_by` is given.
+
+        The broker's URL is its issuer, which is plain HTTP here.
+        """
         deployment = self.kube.get("/apis/apps/v1/namespaces/carnet/deployments/carnet-bridge")
         spec = deployment["spec"]["template"]["spec"]
         [container] = spec["containers"]
@@ -90,8 +95,9 @@ class Installation:
             kubeconfig = kubeconfig.replace(str(self.kube.ca_file), str(self.authority.file))
         (folder / "kubeconfig").write_text(kubeconfig)
         env |= {"CARNET_URL": self.stack.url, "KUBECONFIG": str(folder / "kubeconfig")}
-        with Program(str(CARNET), *arguments, folder=folder, env=env) as program:
-            program.wait_until(lambda: "reporting for source shop" in program.output(), "the bridge")
+        command = untimed_bridge.command(finds_stops_by) if finds_stops_by else [str(CARNET)]
+        with Program(*command, *arguments, folder=folder, env=env) as program:
+            program.wait_for_output("reporting for source shop")
             yield program
 
     def _config_map(self, name):
@@ -102,9 +108,10 @@ class Installation:
 def installed(stack, folder):
     authority = OldAuthority(folder / "front")
     uncached = "--watch-cache-sizes=pods#0"  # so that a watch of pods can be older than etcd's history
-    with start_kube(folder, uncached) as kube, tls_front(stack, authority) as webhook:
+    uncompacted = "--etcd-compaction-interval=0"  # `forget_history` fails if etcd is already compacted
+    with start_kube(folder, uncached, uncompacted) as kube, tls_front(stack, authority) as webhook:
         installation = Installation(kube, stack, folder, authority, webhook)
         join_token = stack.cli("agents", "token", "shop-bridge").ok().out.strip()
         with installation.bridge("first", CARNET_JOIN_TOKEN=join_token) as bridge:
-            bridge.wait_until(lambda: "pushed keys" in bridge.output(), "the keys")
+            bridge.wait_for_output("pushed keys")
         yield installation

@@ -62,6 +62,9 @@ class Nomad(Api):
         for job in self.get("/v1/jobs", namespace="*"):
             self.stop_job({"Namespace": job["Namespace"], "JobID": job["ID"]}, purge=True)
 
+    def is_idle(self):
+        return not any(one["ClientStatus"] in ("pending", "running") for one in self.allocations())
+
     def allocations(self):
         return self.get("/v1/allocations", namespace="*")
 
@@ -144,7 +147,10 @@ def _config():
             "network_interface": "lo",
             "cpu_total_compute": 20000,
             "memory_total_mb": 20000,
-            "gc_max_allocs": 1000,  # tests read the files of allocations that have ended
+            # Tests read the files of allocations that have ended, however full this machine's disk is.
+            "gc_max_allocs": 1000,
+            "gc_disk_usage_threshold": 100,
+            "gc_inode_usage_threshold": 100,
             "options": {
                 # These fingerprinters call cloud metadata addresses, and other programs' default ports.
                 "fingerprint.denylist": "env_aws,env_gce,env_azure,env_digitalocean,consul,vault",

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.paths import ROOT
+from tests.support.peers import untimed_bridge
 from tests.support.peers.programs import Program, eventually
 
 CARNET = Path(sys.executable).with_name("carnet")
@@ -24,9 +25,8 @@ def deploy_bridge(nomad, stack):
     nomad.cli("namespace", "apply", "carnet")
     attach = ["-namespace", "carnet", "-job", "carnet-bridge", "carnet-bridge", DEPLOY / "bridge.policy.hcl"]
     nomad.cli("acl", "policy", "apply", *attach)
-    nomad.cli(
-        "var", "purge", "-namespace", "carnet", "carnet/bridge"
-    )  # an earlier test's, for another broker
+    # An earlier test may have left its bridge's key, which this broker does not know.
+    nomad.cli("var", "purge", "-namespace", "carnet", "carnet/bridge")
     token = f"join_token={join_token(stack)}"
     nomad.cli("var", "put", "-force", "-namespace", "carnet", "nomad/jobs/carnet-bridge", token)
     return run_bridge_job(nomad, stack)
@@ -44,14 +44,16 @@ def run_bridge_job(nomad, stack):
 
 
 @contextmanager
-def bridge_process(nomad, stack, folder, **environment):
-    """Outside the cluster, with its key in a file. It has reached the broker when this gives it."""
+def bridge_process(nomad, stack, folder, finds_stops_by=untimed_bridge.BOTH, **environment):
+    """Outside the cluster, with its key in a file. Yields it once it has pushed the keys."""
     reader = nomad.token_with((DEPLOY / "bridge.policy.hcl").read_text())
     env = nomad.environment | {"NOMAD_TOKEN": reader} | environment
     if not (folder / "state.json").exists():
         env["CARNET_JOIN_TOKEN"] = join_token(stack)
-    (folder / "carnet.log").unlink(missing_ok=True)
     options = ["--source", "west", "--attestor", "west-bridge", "--state-file", "state.json"]
-    with Program(CARNET, "bridge", "nomad", *options, folder=folder, env=env) as bridge:
-        bridge.wait_until(lambda: "pushed keys" in bridge.output(), "the bridge's keys")
+    command = untimed_bridge.command(finds_stops_by)
+    bridge = Program(*command, "bridge", "nomad", *options, folder=folder, env=env)
+    bridge.log.unlink(missing_ok=True)
+    with bridge:
+        bridge.wait_for_output("pushed keys")
         yield bridge

@@ -1,9 +1,9 @@
 """Running other people's programs: only in isolation, on free ports, and stopped by process id."""
 
 import os
+import random
 import shutil
 import signal
-import socket
 import subprocess
 import time
 from pathlib import Path
@@ -14,9 +14,11 @@ import requests
 from tests.support.paths import ROOT
 
 GUARDS = ROOT / "tests/peers/guards.env"
-PATIENCE = 120  # seconds; a busy machine starts these programs slowly
+TIMEOUT_SECONDS = 120  # a busy machine starts these programs slowly
 
-_ports_given = set()
+# Even ports only, since Vault also binds the next one. In random order, since SeaweedFS names files in the
+# shared temporary folder after its ports.
+_ports = iter(random.sample(range(10000, 32768, 2), 1000))
 
 
 def require_isolation():
@@ -37,7 +39,12 @@ def run(name, *arguments, env=None, check=True, **options):
     """Runs a program to its end. `env` is added to this process's environment."""
     command = [locate(name), *map(str, arguments)]
     done = subprocess.run(
-        command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=PATIENCE, **options
+        command,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT_SECONDS,
+        **options,
     )
     if check and done.returncode:
         raise RuntimeError(f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
@@ -45,18 +52,18 @@ def run(name, *arguments, env=None, check=True, **options):
 
 
 def free_port():
-    """Never the same one twice, since a program binds its port some time after it is chosen."""
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port = listener.getsockname()[1]
-        if port not in _ports_given:
-            _ports_given.add(port)
-            return port
+    """A port that stays free until a program binds it.
+
+    Nothing else listens in this network namespace, and the kernel picks its own ports from 32768 up. A port
+    from `bind(0)` could be taken by any new connection before the program starts.
+    """
+    require_isolation()
+    return next(_ports)
 
 
-def eventually(condition, what, *, timeout=PATIENCE):
+def eventually(condition, what):
     """The first true value of `condition()`. A peer that is still starting may fail to answer."""
-    deadline, last = time.monotonic() + timeout, None
+    deadline, last = time.monotonic() + TIMEOUT_SECONDS, None
     while time.monotonic() < deadline:
         try:
             if last := condition():
@@ -64,7 +71,7 @@ def eventually(condition, what, *, timeout=PATIENCE):
         except requests.RequestException as error:
             last = error
         time.sleep(0.1)
-    raise AssertionError(f"waited {timeout} s for {what}; last saw {last!r}")
+    raise AssertionError(f"waited {TIMEOUT_SECONDS} s for {what}; last saw {last!r}")
 
 
 class Program:
@@ -117,6 +124,9 @@ class Program:
 
         return eventually(while_alive, what)
 
+    def wait_for_output(self, text):
+        self.wait_until(lambda: text in self.output(), repr(text))
+
 
 class Api:
     """A peer's JSON API. A failed call raises, with the peer's own words."""
@@ -130,7 +140,7 @@ class Api:
         """The reply, whatever its status."""
         headers = self._headers | (headers or {})
         return requests.request(
-            method, self.url + path, headers=headers, timeout=PATIENCE, **self._options, **options
+            method, self.url + path, headers=headers, timeout=TIMEOUT_SECONDS, **self._options, **options
         )
 
     def call(self, method, path, body=None, **options):
