@@ -2,11 +2,11 @@
 
 import pytest
 
-from carnet_authoring.trust.iam import Request, obstacles
+from carnet_authoring.trust.iam import IamRequest, obstacles
 
 PROVIDER = "arn:aws:iam::111122223333:oidc-provider/id"
 ASSUME = "sts:AssumeRoleWithWebIdentity"
-REQUEST = Request(
+REQUEST = IamRequest(
     PROVIDER,
     {"id:sub": ["spiffe://d/a/b"], "aws:TagKeys": ["ref", "team"], "sts:SourceIdentity": [], "on": ["true"]},
 )

@@ -110,7 +110,7 @@ class Fault:
 
 
 class Recorder:
-    """Stands between the functions and the local AWS. Others' calls pass untouched."""
+    """A proxy between the functions and the local AWS. Calls by anyone else pass through unchanged."""
 
     def __init__(self, proceed, roles, watch):
         self._proceed, self._watch = proceed, watch

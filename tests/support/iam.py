@@ -1,4 +1,4 @@
-"""Would AWS allow this call? moto enforces nothing, so this reads the roles and the key policies."""
+"""Checks each call against the template's roles and the key policies, which moto does not enforce."""
 
 import json
 from dataclasses import dataclass, field
@@ -51,7 +51,7 @@ class Iam:
         by_role = any(applies(statement, need) for statement in self.statements[need.function])
         if not (key := self._key(need.resource)):
             return by_role
-        # A key's policy has the first word. The role counts only where that policy names the account.
+        # The key policy decides first. The role's policy counts only if the key policy names the account.
         context = need.context | {"aws:PrincipalArn": [self._role_arns[need.function]]}
         need = Need(need.function, need.action, need.resource, context)
         applying = [statement for statement in statements(json.loads(key.policy)) if applies(statement, need)]

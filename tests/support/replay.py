@@ -151,7 +151,7 @@ class _Agent:
 
 
 def _csr():
-    """As it stands inside a JSON string."""
+    """Escaped for use inside a JSON string."""
     builder = x509.CertificateSigningRequestBuilder(x509.Name([]))
     request = builder.sign(ec.generate_private_key(ec.SECP256R1()), hashes.SHA256())
     return json.dumps(request.public_bytes(serialization.Encoding.PEM).decode())[1:-1]

@@ -22,7 +22,7 @@ SNAPSHOTS = ROOT / "tests/storage/snapshots"
 
 
 def fixed_key(name):
-    """So that a snapshot holds no private key, and a test can still speak as its platform and agents."""
+    """Derived keys: a snapshot holds no private key, but a test can still sign as its platform and agents."""
     return ec.derive_private_key(int.from_bytes(name.encode()), ec.SECP256R1())
 
 
@@ -56,7 +56,7 @@ def items_in(folder):
 
 
 def use(driver):
-    """Leaves every kind of item behind. Returns what a later test needs to know."""
+    """Makes the stack store every kind of item. Returns what a later test needs to know."""
     stack, platform = driver.stack, driver.platform
     driver.do(admin("keys/rotate", emergency=True))
     retired = next(

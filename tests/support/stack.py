@@ -63,7 +63,7 @@ class Stack(LocalStack):
                 self.reset()
             self._used = True
             yield self
-        # Tests tamper with keys' policies on purpose, so only the test of the roles holds KMS to account.
+        # Tests tamper with keys' policies on purpose, so only the test of the roles checks KMS calls.
         denied = [need for need in self.iam.denied if not need.action.startswith("kms:")]
         assert not denied, f"the roles in template.yaml do not allow {denied[0]}"
 

@@ -15,6 +15,7 @@ from google.auth.transport.requests import AuthorizedSession
 from carnet.api import routes
 from carnet.api.schemas.admin import StopRequest
 from carnet.api.schemas.public import JWT_TYPE, TOKEN_EXCHANGE
+from carnet.identities.gcp import broker_account
 from carnet_agent import files
 from carnet_agent.commands.failures import CommandError
 from carnet_authoring.policy_file import load_policy
@@ -74,13 +75,7 @@ class _Steps:
 
     def upload_to_google(self, token_file: Path) -> None:
         _step("2. Unmodified google-auth uploads a file, from the same token")
-        account = {
-            "type": "external_account",
-            "audience": "uploader",
-            "subject_token_type": JWT_TYPE,
-            "token_url": routes.EXCHANGE_TOKEN.url(self._stack.url),
-            "credential_source": {"file": str(token_file)},
-        }
+        account = broker_account(self._stack.url, "uploader", str(token_file))
         (self._folder / "google.json").write_text(json.dumps(account))
         os.environ["GOOGLE_APPLICATION_CREDENTIALS"] = str(self._folder / "google.json")
         os.environ["GOOGLE_CLOUD_PROJECT"] = "fern-payments"

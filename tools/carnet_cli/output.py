@@ -10,6 +10,7 @@ import msgspec
 import typer
 from rich.console import Console
 
+from carnet.common.durations import format_duration
 from carnet_agent.commands.failures import CommandError, printable
 
 
@@ -39,6 +40,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, em
 
 def timestamp(epoch: float) -> str:
     return datetime.fromtimestamp(epoch, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def ago(epoch: int, now: int) -> str:
+    return f"{format_duration(max(now - epoch, 0))} ago"
 
 
 def confirm(question: str, *, yes: bool) -> None:

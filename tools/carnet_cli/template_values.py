@@ -6,7 +6,7 @@ import typer
 
 from carnet.policy.model import Policy
 from carnet_agent.commands.failures import Misuse
-from carnet_authoring.trust.targets import Choices, Cloud, Selection, select
+from carnet_authoring.trust.targets import Choices, CloudIdentity, TrustSelection, select
 from carnet_cli.options import refusal_is_misuse
 
 TemplateValues = Annotated[
@@ -17,7 +17,9 @@ TemplateValues = Annotated[
 ]
 
 
-def select_identities(policy: Policy, kind: type[Cloud], pairs: list[str] | None) -> Selection[Cloud]:
+def select_identities(
+    policy: Policy, kind: type[CloudIdentity], pairs: list[str] | None
+) -> TrustSelection[CloudIdentity]:
     """The identities of one type, with the values of `--set` filled in. Raises `Misuse` for a bad value."""
     with refusal_is_misuse("--set: "):
         return select(policy, kind, _parse(pairs))

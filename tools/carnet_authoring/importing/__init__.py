@@ -1,1 +1,1 @@
-"""From OpenShift's and EKS's manifests to Carnet: `manifests` reads, `plan` decides, and `outputs` writes."""
+"""Imports OpenShift and EKS manifests: `manifests` reads them, `plan` converts, and `outputs` writes."""

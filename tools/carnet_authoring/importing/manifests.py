@@ -1,4 +1,4 @@
-"""Finds the Kubernetes objects in files, and has the shapes of those that can be imported."""
+"""Reads Kubernetes objects from files, and defines the schemas of those that can be imported."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,18 +14,18 @@ from carnet_authoring.yaml_tree import Node
 SUFFIXES = (".yaml", ".yml", ".json")
 
 
-class Metadata(Kube):
+class ManifestMetadata(Kube):
     name: str
     namespace: str | None = None
     annotations: dict[str, str] = {}
 
 
-class ServiceAccount(Kube):
-    metadata: Metadata
+class ServiceAccountManifest(Kube):
+    metadata: ManifestMetadata
 
 
 class Permissions(Kube, forbid_unknown_fields=True):
-    """A key that we passed over here could have been the one that narrows access."""
+    """Unknown keys are refused, because an ignored key might be one that narrows access."""
 
 
 class Statement(Permissions):
@@ -63,7 +63,7 @@ class RequestSpec(Kube):
 
 
 class CredentialsRequest(Kube):
-    metadata: Metadata
+    metadata: ManifestMetadata
     spec: RequestSpec
 
 
@@ -72,7 +72,7 @@ class Manifest(NamedTuple):
     document: Document[Any]
 
     def text_at(self, *path: str) -> str:
-        """Empty if there is none."""
+        """The string at `path`, or an empty string if there is none."""
         value = self.document.value
         for key in path:
             value = value.get(key) if isinstance(value, dict) else None
@@ -80,7 +80,7 @@ class Manifest(NamedTuple):
 
 
 def read_manifests(paths: Iterable[Path]) -> Iterator[Manifest]:
-    """A folder stands for the manifests in it, as it does for ccoctl."""
+    """For a folder, reads the manifests in it, as ccoctl does."""
     for path in paths:
         files = sorted(one for one in path.iterdir() if one.suffix in SUFFIXES) if path.is_dir() else [path]
         for file in files:
@@ -89,7 +89,7 @@ def read_manifests(paths: Iterable[Path]) -> Iterator[Manifest]:
 
 
 def _objects(file: str, value: Any, node: Any, implied_kind: str) -> Iterator[Manifest]:
-    """Opens lists. The items of a ServiceAccountList, as the API gives one, have no kind of their own."""
+    """Flattens lists. The API returns the items of a ServiceAccountList without a `kind`."""
     kind = str(value.get("kind") or implied_kind) if isinstance(value, dict) else ""
     if isinstance(value, list):
         for item, item_node in zip(value, node.value, strict=True):
@@ -101,7 +101,7 @@ def _objects(file: str, value: Any, node: Any, implied_kind: str) -> Iterator[Ma
 
 
 def _without_nulls(node: Node) -> Node:
-    """To Kubernetes, null is the same as absent. In a condition it stays, and is refused."""
+    """Drops null values, as Kubernetes does. A null in `policyCondition` is kept, so that it is refused."""
     if isinstance(node.value, list):
         return Node(node.line, list(map(_without_nulls, node.value)))
     if isinstance(node.value, dict):

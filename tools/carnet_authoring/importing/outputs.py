@@ -1,4 +1,4 @@
-"""The files of an import, by their paths."""
+"""The files that `carnet import` writes."""
 
 import json
 from collections.abc import Iterator
@@ -12,11 +12,11 @@ from carnet.identities.aws import AwsIdentity
 from carnet.identities.gcp import GcpIdentity, external_account, impersonation_url, token_url
 from carnet.policy.model import Policy
 from carnet_authoring.importing.manifests import AwsSpec, GcpSpec
-from carnet_authoring.importing.plan import Entry, Plan, policy_of
+from carnet_authoring.importing.plan import ImportedIdentity, ImportPlan, policy_of
 from carnet_authoring.trust.aws import aws_trust
 from carnet_authoring.trust.cloudformation import cloudformation
 from carnet_authoring.trust.gcp import gcp_trust
-from carnet_authoring.trust.hcl import Block, comment, label
+from carnet_authoring.trust.hcl import HclBlock, comment, label
 from carnet_authoring.trust.targets import select
 from carnet_authoring.trust.terraform import aws_terraform, gcp_terraform
 from carnet_authoring.yaml_writer import as_yaml
@@ -24,8 +24,8 @@ from carnet_authoring.yaml_writer import as_yaml
 HEADING = "Written by `carnet import`."
 
 
-def files_of(plan: Plan, issuer: str | None, *, terraform: bool, providers: bool) -> dict[str, str]:
-    """Without `providers`, the clouds are taken to know Carnet's issuer already."""
+def files_of(plan: ImportPlan, issuer: str | None, *, terraform: bool, providers: bool) -> dict[str, str]:
+    """The text of each file, by path. Without `providers`, the OIDC providers must exist already."""
     policy = policy_of(plan.entries, plan.options)
     files = {
         "policy.yaml": _yaml(policy, HEADING),
@@ -36,7 +36,7 @@ def files_of(plan: Plan, issuer: str | None, *, terraform: bool, providers: bool
     if issuer:
         files |= _aws_files(plan, policy, issuer, terraform, providers)
         files |= _gcp_files(plan, policy, issuer, providers)
-    secrets: dict[str, list[str]] = {}  # a-b/c and a/b-c have one file name
+    secrets: dict[str, list[str]] = {}  # a-b/c and a/b-c get the same file name
     for entry in plan.entries:
         if entry.secret:
             path = f"manifests/{entry.namespace}-{entry.secret.name}-credentials.yaml"
@@ -44,8 +44,8 @@ def files_of(plan: Plan, issuer: str | None, *, terraform: bool, providers: bool
     return files | {path: "---\n".join(documents) for path, documents in secrets.items()}
 
 
-def annotations_of(plan: Plan) -> dict[str, dict[str, str]]:
-    """By `namespace/service account`."""
+def annotations_of(plan: ImportPlan) -> dict[str, dict[str, str]]:
+    """The pod annotations that each service account needs, by `NAMESPACE/NAME`."""
     found: dict[str, dict[str, str]] = {}
     for entry in plan.entries:
         key = "carnet/files" if entry.secret else "carnet/aws"
@@ -55,8 +55,8 @@ def annotations_of(plan: Plan) -> dict[str, dict[str, str]]:
     return found
 
 
-def _secret(entry: Entry, name: str) -> str:
-    """In ccoctl's form, but for the token's path."""
+def _secret(entry: ImportedIdentity, name: str) -> str:
+    """The Secret that ccoctl would write, with a different path for the token."""
     token = output_path("files", entry.name)
     if isinstance(entry.identity, AwsIdentity):
         profile = f"role_arn = {entry.role}\nweb_identity_token_file = {token}\n"
@@ -77,7 +77,7 @@ def _secret(entry: Entry, name: str) -> str:
 
 
 def _aws_files(
-    plan: Plan, policy: Policy, issuer: str, terraform: bool, providers: bool
+    plan: ImportPlan, policy: Policy, issuer: str, terraform: bool, providers: bool
 ) -> Iterator[tuple[str, str]]:
     trust = aws_trust(select(policy, AwsIdentity, {}).targets, issuer)
     new = {entry.role: entry.to_create for entry in plan.entries if isinstance(entry.to_create, AwsSpec)}
@@ -103,7 +103,7 @@ def _iam_policy(spec: AwsSpec) -> dict[str, Any]:
     return {"Version": "2012-10-17", "Statement": statements}
 
 
-def _gcp_files(plan: Plan, policy: Policy, issuer: str, providers: bool) -> Iterator[tuple[str, str]]:
+def _gcp_files(plan: ImportPlan, policy: Policy, issuer: str, providers: bool) -> Iterator[tuple[str, str]]:
     if targets := select(policy, GcpIdentity, {}).targets:
         made = {
             entry.role: _google_blocks(entry.role, str(plan.options.gcp_project), entry.to_create)
@@ -114,11 +114,11 @@ def _gcp_files(plan: Plan, policy: Policy, issuer: str, providers: bool) -> Iter
         yield "gcp/accounts.tf", gcp_terraform(trust, [HEADING, *trust.warnings()], made, providers=providers)
 
 
-def _google_blocks(email: str, project: str, spec: GcpSpec) -> list[Block]:
+def _google_blocks(email: str, project: str, spec: GcpSpec) -> list[HclBlock]:
     name = email.partition("@")[0]
 
-    def resource(kind: str, about: str = "", **body: object) -> Block:
-        return Block("resource", kind, label(f"{name} {about}"), project=project, **body)
+    def resource(kind: str, about: str = "", **body: object) -> HclBlock:
+        return HclBlock("resource", kind, label(f"{name} {about}"), project=project, **body)
 
     account = resource("google_service_account", account_id=name)
     blocks, roles = [account], dict[str, object]({role: role for role in spec.predefined_roles})

@@ -1,11 +1,12 @@
-"""What each manifest becomes. What cannot be carried over is listed, and never guessed."""
+"""Converts manifests to identities. Whatever cannot be converted is reported in a note, never guessed."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from carnet.common.errors import quoted
+from carnet.common.errors import Code, Refusal, quoted
 from carnet.common.names import DNS_LABEL, DNS_NAME, NAME, Syntax
 from carnet.common.schema import Lenient
 from carnet.identities.aws import AwsIdentity
@@ -20,7 +21,7 @@ from carnet_authoring.importing.manifests import (
     GcpSpec,
     Manifest,
     SecretRef,
-    ServiceAccount,
+    ServiceAccountManifest,
 )
 from carnet_authoring.yaml_file import InvalidFile
 
@@ -30,7 +31,7 @@ RELEASE = "release.openshift.io/"
 MAX_ROLE_NAME = 64
 
 
-class Options(NamedTuple):
+class ImportOptions(NamedTuple):
     source: str
     trust_domain: str
     cluster_issuer: str
@@ -42,14 +43,14 @@ class Options(NamedTuple):
     tech_preview: bool = False
 
 
-class Entry(NamedTuple):
+class ImportedIdentity(NamedTuple):
     """One identity, for some service accounts of one namespace."""
 
     namespace: str
     accounts: list[str]
     name: str
     identity: AwsIdentity | GcpIdentity
-    secret: SecretRef | None = None  # where an operator looks for its credentials
+    secret: SecretRef | None = None  # where an OpenShift operator reads its credentials
     to_create: AwsSpec | GcpSpec | None = None  # the permissions of a role that does not exist yet
 
     @property
@@ -58,11 +59,11 @@ class Entry(NamedTuple):
         return identity.role_arn if isinstance(identity, AwsIdentity) else str(identity.service_account)
 
 
-class Note(Lenient):
+class ImportNote(Lenient):
     file: str
     line: int
     object: str
-    skipped: bool  # the whole object; otherwise only what the message names
+    skipped: bool  # True if the whole object is skipped, False if only the part that the message names
     message: str
 
 
@@ -71,15 +72,27 @@ class _Skip(Exception):
 
 
 @dataclass
-class Plan:
-    options: Options
-    entries: list[Entry] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
-    plain_accounts: int = 0  # service accounts that have no role to carry over
+class ImportPlan:
+    options: ImportOptions
+    entries: list[ImportedIdentity] = field(default_factory=list)
+    notes: list[ImportNote] = field(default_factory=list)
+    plain_accounts: int = 0  # service accounts that have no role to import
 
 
-def plan_import(manifests: Iterable[Manifest], options: Options) -> Plan:
-    plan, claims = Plan(options), dict[str, str]()
+def check_options(options: ImportOptions, issuer: str | None) -> None:
+    """Raises `Refusal` if no valid policy can be made with these options."""
+    if options.aws_account is not None and not re.fullmatch("[0-9]{12}", options.aws_account):
+        raise Refusal(Code.INVALID_REQUEST, f"--aws-account takes 12 digits: {options.aws_account!r}")
+    for problem in check_policy(policy_of([], options), issuer):
+        if problem.is_error:
+            raise Refusal(
+                Code.INVALID_REQUEST,
+                f"--source, --trust-domain and --cluster-issuer make no valid policy: {problem}",
+            )
+
+
+def plan_import(manifests: Iterable[Manifest], options: ImportOptions) -> ImportPlan:
+    plan, taken = ImportPlan(options), dict[str, str]()
     for manifest in manifests:
         if manifest.kind == "ServiceAccount" and not manifest.text_at("metadata", "annotations", EKS_ROLE):
             plan.plain_accounts += 1
@@ -93,21 +106,21 @@ def plan_import(manifests: Iterable[Manifest], options: Options) -> Plan:
         try:
             entry = _entry(manifest, options, remarks)
             _check(entry, options)
-            _claim(entry, claims, f"{document.file}:{document.root.line}")
+            _reserve_names(entry, taken, f"{document.file}:{document.root.line}")
         except _Skip as skip:
-            plan.notes.append(Note(*place, skipped=True, message=str(skip)))
+            plan.notes.append(ImportNote(*place, skipped=True, message=str(skip)))
         except InvalidFile as invalid:
             plan.notes += [
-                Note(one.file, one.line, place[2], True, str(one.problem)) for one in invalid.findings
+                ImportNote(one.file, one.line, place[2], True, str(one.problem)) for one in invalid.findings
             ]
         else:
             plan.entries.append(entry)
-            plan.notes += [Note(*place, skipped=False, message=remark) for remark in remarks]
+            plan.notes += [ImportNote(*place, skipped=False, message=remark) for remark in remarks]
     return plan
 
 
-def policy_of(entries: Iterable[Entry], options: Options) -> Policy:
-    """A workload for each service account. Its name starts with the source's, as clusters repeat names."""
+def policy_of(entries: Iterable[ImportedIdentity], options: ImportOptions) -> Policy:
+    """One workload for each service account, prefixed with the source, as clusters can share names."""
     workloads: dict[str, Workload] = {}
     for entry in entries:
         for account in entry.accounts:
@@ -126,9 +139,9 @@ def policy_of(entries: Iterable[Entry], options: Options) -> Policy:
     return Policy(1, options.trust_domain, {options.source: source}, workloads, {bridge: JoinTokenAttestor()})
 
 
-def _entry(manifest: Manifest, options: Options, remarks: list[str]) -> Entry:
+def _entry(manifest: Manifest, options: ImportOptions, remarks: list[str]) -> ImportedIdentity:
     if manifest.kind == "ServiceAccount":
-        return _from_eks(manifest.document.read_as(ServiceAccount).value, remarks)
+        return _from_eks(manifest.document.read_as(ServiceAccountManifest).value, remarks)
     if manifest.kind != "CredentialsRequest":
         what = f"the kind {quoted(manifest.kind)}" if manifest.kind else "a document with no kind"
         raise _Skip(f"{what} is neither CredentialsRequest nor ServiceAccount")
@@ -144,7 +157,7 @@ def _entry(manifest: Manifest, options: Options, remarks: list[str]) -> Entry:
     return _from_request(manifest.document.read_as(CredentialsRequest).value, options, remarks)
 
 
-def _from_eks(account: ServiceAccount, remarks: list[str]) -> Entry:
+def _from_eks(account: ServiceAccountManifest, remarks: list[str]) -> ImportedIdentity:
     metadata = account.metadata
     if metadata.namespace is None:
         raise _Skip("it names no namespace: add metadata.namespace, or export it with kubectl get -o yaml")
@@ -153,12 +166,14 @@ def _from_eks(account: ServiceAccount, remarks: list[str]) -> Entry:
             remarks.append(f"{quoted(key)} is left out: the broker calls STS, with a token of its own")
     arn = metadata.annotations[EKS_ROLE].strip()
     role = arn.rpartition("/")[2]
-    return Entry(
+    return ImportedIdentity(
         metadata.namespace, [metadata.name], role if NAME.allows(role) else "aws", AwsIdentity(role_arn=arn)
     )
 
 
-def _from_request(request: CredentialsRequest, options: Options, remarks: list[str]) -> Entry:
+def _from_request(
+    request: CredentialsRequest, options: ImportOptions, remarks: list[str]
+) -> ImportedIdentity:
     spec, provider = request.spec, request.spec.provider_spec
     if not spec.service_account_names:
         raise _Skip("it has no spec.serviceAccountNames, so nothing says who may use it: add them")
@@ -178,22 +193,22 @@ def _from_request(request: CredentialsRequest, options: Options, remarks: list[s
         identity = GcpIdentity(provider=options.gcp_provider, service_account=email)
     if existing:
         remarks.append(f"its permissions are left out: it names {existing}, which keeps those that it has")
-    name = spec.secret_ref.name.replace(".", "_")  # a Secret's name has no _, so no two become alike
+    name = spec.secret_ref.name.replace(".", "_")  # a Secret's name has no _, so the results stay distinct
     accounts = list(dict.fromkeys(spec.service_account_names))
-    return Entry(
+    return ImportedIdentity(
         spec.secret_ref.namespace, accounts, name, identity, spec.secret_ref, None if existing else provider
     )
 
 
-def _role_arn(secret: SecretRef, options: Options) -> str:
+def _role_arn(secret: SecretRef, options: ImportOptions) -> str:
     if not options.aws_account:
         raise _Skip("it is for AWS: give --aws-account")
     name = f"{options.name}-{secret.namespace}-{secret.name}"[:MAX_ROLE_NAME]
     return f"arn:{options.aws_partition}:iam::{options.aws_account}:role/{name}"
 
 
-def _google_account(request: CredentialsRequest, options: Options) -> str:
-    """ccoctl ends the name at random. A hash makes a second import give the same one."""
+def _google_account(request: CredentialsRequest, options: ImportOptions) -> str:
+    """ccoctl ends the name with random text. A hash is used here, so a second import gives the same name."""
     if not options.gcp_project:
         raise _Skip("it needs a new Google service account: give --gcp-project")
     secret = request.spec.secret_ref
@@ -202,7 +217,7 @@ def _google_account(request: CredentialsRequest, options: Options) -> str:
     return f"{name}@{options.gcp_project}.iam.gserviceaccount.com"
 
 
-def _check(entry: Entry, options: Options) -> None:
+def _check(entry: ImportedIdentity, options: ImportOptions) -> None:
     """These names go into a policy, where `${` would make a template, and into the names of files."""
     _require(DNS_LABEL, "the namespace", entry.namespace)
     for account in entry.accounts:
@@ -221,14 +236,14 @@ def _require(syntax: Syntax, what: str, text: str) -> None:
         raise _Skip(f"{what} {quoted(text)} must be {syntax.hint}")
 
 
-def _claim(entry: Entry, claims: dict[str, str], place: str) -> None:
-    """Two requests whose names are cut to one role would share their permissions."""
+def _reserve_names(entry: ImportedIdentity, taken: dict[str, str], place: str) -> None:
+    """Skips an entry whose names are taken. Two requests truncated to one role would share permissions."""
     needs = [
         *([f"the Secret {entry.namespace}/{entry.secret.name}"] if entry.secret else []),
         *([f"the role {entry.role.lower()}"] if entry.to_create else []),
         *(f"the identity {entry.name} of {entry.namespace}/{account}" for account in entry.accounts),
     ]
     for need in needs:
-        if need in claims:
-            raise _Skip(f"{need} is already taken, by {claims[need]}")
-    claims.update(dict.fromkeys(needs, place))
+        if need in taken:
+            raise _Skip(f"{need} is already taken, by {taken[need]}")
+    taken.update(dict.fromkeys(needs, place))

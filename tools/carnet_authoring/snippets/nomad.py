@@ -8,7 +8,7 @@ from carnet_authoring.snippets.context import (
     exec_words,
     sdk_file_text,
 )
-from carnet_authoring.trust.hcl import Block, Expression, document
+from carnet_authoring.trust.hcl import Expression, HclBlock, document
 
 _TOKEN_FILE = Expression('"${NOMAD_SECRETS_DIR}/nomad_carnet.jwt"')
 _TOKEN_FILE_IN_TEMPLATE = '{{ env "NOMAD_SECRETS_DIR" }}/nomad_carnet.jwt'
@@ -22,7 +22,7 @@ def nomad_job(context: SnippetContext, task: Task) -> str:
     if sdk and sdk.file:
         file, text = f"{sdk.file.name}.json", sdk_file_text(sdk.file, _TOKEN_FILE_IN_TEMPLATE)
         variables[sdk.path_variable] = Expression(f'"${{NOMAD_TASK_DIR}}/{file}"')
-        template = Block("template", destination=f"local/{file}", data=_heredoc(text))
+        template = HclBlock("template", destination=f"local/{file}", data=_heredoc(text))
     elif sdk:
         variables[sdk.path_variable] = _TOKEN_FILE
     else:
@@ -30,24 +30,24 @@ def nomad_job(context: SnippetContext, task: Task) -> str:
         places = ["--token-file", _TOKEN_FILE, "--state-dir", state]
         command = [*exec_words(context, task.url), *places, "--", *command]
 
-    body = Block(
+    body = HclBlock(
         "task",
         context.example_of("task", "app"),
         driver=task.driver or ("docker" if task.image else "exec"),
-        config=Block(
+        config=HclBlock(
             "config", image=task.image and _as_text(task.image), command=command[0], args=command[1:]
         ),
         # Without `ttl` the token would have no expiry, and the broker would refuse it.
-        identity=Block("identity", name="carnet", aud=[context.audience], ttl="1h", file=True),
-        env=Block("env", **variables) if variables else None,
+        identity=HclBlock("identity", name="carnet", aud=[context.audience], ttl="1h", file=True),
+        env=HclBlock("env", **variables) if variables else None,
         template=template,
     )
-    job = Block(
+    job = HclBlock(
         "job",
         context.example_of("job", "app"),
         namespace=context.example_of("namespace", "default"),
         type="batch",
-        group=Block("group", "app", task=body),
+        group=HclBlock("group", "app", task=body),
     )
     return document(context.notes(sdk), [job])
 

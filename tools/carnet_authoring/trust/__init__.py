@@ -1,5 +1,6 @@
-"""What each cloud must be told in order to trust Carnet, worked out from a policy.
+"""Generates, from a policy, the configuration that makes each cloud trust Carnet.
 
-`targets` lists who needs trust; `aws`, `gcp` and `azure` turn that into each cloud's own objects; and
-`cloudformation` and `terraform` write those out. The stand-in clouds enforce the same objects.
+`targets` lists the identities that need trust. `aws`, `gcp` and `azure` turn them into each cloud's objects.
+`cloudformation` and `terraform` write those objects as text, and `generate` joins these steps.
+The stand-in clouds of the local stack enforce the same objects.
 """

@@ -1,4 +1,4 @@
-"""What a cloud's refusal most often means, and how to mend it."""
+"""The usual cause of each error code from a cloud, and its fix."""
 
 _APPLY_AWS = "apply the output of `carnet trust aws`"
 _APPLY_GCP = "apply the output of `carnet trust gcp`"

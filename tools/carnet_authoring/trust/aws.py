@@ -10,15 +10,14 @@ from msgspec import Struct, field
 
 from carnet.common.limits import HOUR
 from carnet.common.urls import is_loopback
-from carnet.identities.aws import AwsIdentity
-from carnet_authoring.trust.targets import Target, limit_warning
+from carnet.identities.aws import AWS_AUDIENCE, AwsIdentity
+from carnet_authoring.trust.targets import TrustTarget, limit_warning
 
-AUDIENCE = "sts.amazonaws.com"
 ASSUME = "sts:AssumeRoleWithWebIdentity"
 TAG_SESSION = "sts:TagSession"
 SET_SOURCE_IDENTITY = "sts:SetSourceIdentity"
-# True when the token's `roles` claim names the role. A `*` in IAM also crosses `/`, so this is what keeps
-# a pattern from admitting another workload.
+# True when the token's `roles` claim names the role. A `*` in IAM also matches `/`, so without this
+# condition a subject pattern could admit another workload.
 AUTHORIZED_BY_IDP = "sts:RoleAuthorizedByIdp"
 
 MAX_ISSUER = 255
@@ -28,7 +27,7 @@ MAX_ROLES = 1000
 Json = dict[str, Any]
 
 
-class Provider(Struct, rename="pascal"):
+class AwsProvider(Struct, rename="pascal"):
     arn: str
     url: str
     audiences: list[str] = field(name="ClientIDList")
@@ -42,16 +41,16 @@ class Role(Struct, rename="pascal"):
     assume_role_policy_document: Json
 
 
-class Account(Struct):
+class AwsAccount(Struct):
     account: str
     partition: str
-    provider: Provider
+    provider: AwsProvider
     roles: list[Role]
 
 
 class AwsTrust(Struct):
     issuer: str
-    accounts: list[Account]
+    accounts: list[AwsAccount]
 
     def warnings(self) -> Iterator[str]:
         if (urlsplit(self.issuer).port and not is_loopback(self.issuer)) or len(self.issuer) > MAX_ISSUER:
@@ -72,28 +71,27 @@ class AwsTrust(Struct):
                 )
 
 
-def aws_trust(targets: Iterable[Target[AwsIdentity]], issuer: str) -> AwsTrust:
-    accounts: dict[tuple[str, str], Account] = {}
-    for arn, users in by_role(targets).items():
-        partition, number = home_of(arn)
-        provider = Provider(provider_arn(partition, number, issuer), issuer, [AUDIENCE])
-        account = accounts.setdefault((partition, number), Account(number, partition, provider, []))
+def aws_trust(targets: Iterable[TrustTarget[AwsIdentity]], issuer: str) -> AwsTrust:
+    accounts: dict[tuple[str, str], AwsAccount] = {}
+    for arn, role_targets in by_role(targets).items():
+        partition, number = partition_and_account(arn)
+        provider = AwsProvider(provider_arn(partition, number, issuer), issuer, [AWS_AUDIENCE])
+        account = accounts.setdefault((partition, number), AwsAccount(number, partition, provider, []))
         path, _, name = arn.partition(":role")[2].rpartition("/")
-        longest = max(HOUR, *(target.identity.ttl_seconds for target in users))
-        document = {"Version": "2012-10-17", "Statement": _statements(users, provider)}
+        longest = max(HOUR, *(target.identity.ttl_seconds for target in role_targets))
+        document = {"Version": "2012-10-17", "Statement": _statements(role_targets, provider)}
         account.roles.append(Role(arn, name, f"{path}/", longest, document))
     return AwsTrust(issuer, list(accounts.values()))
 
 
-def by_role(targets: Iterable[Target[AwsIdentity]]) -> dict[str, list[Target[AwsIdentity]]]:
-    users = defaultdict(list)
+def by_role(targets: Iterable[TrustTarget[AwsIdentity]]) -> dict[str, list[TrustTarget[AwsIdentity]]]:
+    role_targets = defaultdict(list)
     for target in targets:
-        users[target.resource].append(target)
-    return dict(sorted(users.items()))
+        role_targets[target.resource].append(target)
+    return dict(sorted(role_targets.items()))
 
 
-def home_of(arn: str) -> tuple[str, str]:
-    """The partition and the account."""
+def partition_and_account(arn: str) -> tuple[str, str]:
     _, partition, _, _, account, _ = arn.split(":", 5)
     return partition, account
 
@@ -112,10 +110,10 @@ def actions_needed(*, tags: object, source_identity: object) -> tuple[str, ...]:
     return (ASSUME, *(action for action, used in extras.items() if used))
 
 
-def _statements(users: list[Target[AwsIdentity]], provider: Provider) -> list[Json]:
-    """One for each set of actions, so that no subject may do more than its identity needs."""
+def _statements(role_targets: list[TrustTarget[AwsIdentity]], provider: AwsProvider) -> list[Json]:
+    """One statement for each set of actions, so that a subject gets only the actions that it needs."""
     groups = defaultdict(set)
-    for target in users:
+    for target in role_targets:
         identity = target.identity
         actions = actions_needed(tags=identity.session_tags, source_identity=identity.source_identity)
         groups[target.is_pattern, actions].add(target.subject)
@@ -131,7 +129,7 @@ def _statements(users: list[Target[AwsIdentity]], provider: Provider) -> list[Js
 
 
 def _condition(name: str, subjects: list[str], is_pattern: bool) -> Json:
-    audience, subject = {f"{name}:aud": AUDIENCE}, {f"{name}:sub": _one_or_many(subjects)}
+    audience, subject = {f"{name}:aud": AWS_AUDIENCE}, {f"{name}:sub": _one_or_many(subjects)}
     if is_pattern:
         return {"StringEquals": audience, "StringLike": subject, "Bool": {AUTHORIZED_BY_IDP: "true"}}
     return {"StringEquals": audience | subject}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from carnet.identities.azure import AzureIdentity
-from carnet_authoring.trust.targets import Target, limit_warning, words
+from carnet_authoring.trust.targets import TrustTarget, limit_warning, name_parts
 
 MAX_CREDENTIALS = 20
 MAX_SUBJECT = AzureIdentity.facts.subject_limit.length
@@ -39,10 +39,10 @@ class AzureTrust(Struct):
                 yield from limit_warning(what, len(credential.subject), MAX_SUBJECT, "characters", advice)
 
 
-def azure_trust(targets: Iterable[Target[AzureIdentity]], issuer: str) -> AzureTrust:
+def azure_trust(targets: Iterable[TrustTarget[AzureIdentity]], issuer: str) -> AzureTrust:
     found: dict[tuple[str, str], dict[str, FederatedCredential]] = defaultdict(dict)
     for target in targets:
-        identity, name = target.identity, "-".join(["carnet", *words(target.full_name)])
+        identity, name = target.identity, "-".join(["carnet", *name_parts(target.full_name)])
         credential = FederatedCredential(name, issuer, target.subject, [identity.audience])
         found[identity.tenant_id.lower(), identity.client_id.lower()][target.subject] = credential
     return AzureTrust(issuer, [Application(*app, list(found[app].values())) for app in sorted(found)])

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from carnet.common.errors import Code, Refusal
-from carnet_authoring.trust.aws import Account, AwsTrust, Json
+from carnet_authoring.trust.aws import AwsAccount, AwsTrust, Json
 from carnet_authoring.trust.hcl import comment
-from carnet_authoring.trust.targets import limit_warning, words
+from carnet_authoring.trust.targets import limit_warning, name_parts
 from carnet_authoring.yaml_writer import as_yaml
 
 MAX_RESOURCES = 500
@@ -37,7 +37,7 @@ def cloudformation(
         "Resources": resources,
     }
     text = as_yaml(msgspec.to_builtins(template))
-    if _DYNAMIC_REFERENCE in text:  # CloudFormation would put a secret or a parameter in its place
+    if _DYNAMIC_REFERENCE in text:  # CloudFormation would replace it with a secret or a parameter
         message = f"CloudFormation cannot hold {_DYNAMIC_REFERENCE} as text: use --format terraform"
         raise Refusal(Code.INVALID_POLICY, message)
     return comment(notes) + text
@@ -50,7 +50,7 @@ def size_warnings(trust: AwsTrust) -> list[str]:
 
 
 def _resources(
-    account: Account, permissions: Mapping[str, Json], with_provider: bool
+    account: AwsAccount, permissions: Mapping[str, Json], with_provider: bool
 ) -> dict[str, dict[str, Any]]:
     provider = f"Provider{account.account}"
     resources: dict[str, dict[str, Any]] = {}
@@ -67,6 +67,6 @@ def _resources(
         }
         if role.arn in permissions:
             properties["Policies"] = [{"PolicyName": role.role_name, "PolicyDocument": permissions[role.arn]}]
-        name = "".join(map(str.capitalize, ["role", *words(role.role_name, account.account)]))
+        name = "".join(map(str.capitalize, ["role", *name_parts(role.role_name, account.account)]))
         resources[name] = {"Type": "AWS::IAM::Role", **after, "Properties": properties}
     return resources

@@ -1,4 +1,4 @@
-"""What the three clouds, taken together, demand of an issuer's public documents."""
+"""The requirements of AWS, Google and Entra for an issuer's discovery document and keys."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from carnet.common.errors import quoted
 from carnet.common.urls import is_secure
 
-FETCH_TIMEOUT = 5  # AWS waits no longer
+FETCH_TIMEOUT_SECONDS = 5  # how long AWS waits for each document
 MAX_KEYS = 100
 
 _MUST_LIST = {
@@ -17,17 +17,17 @@ _MUST_LIST = {
 }
 
 
-def flaws_in_document(document: Mapping[str, Any], issuer: str) -> list[str]:
-    flaws = []
+def problems_in_document(document: Mapping[str, Any], issuer: str) -> list[str]:
+    problems = []
     if document.get("issuer") != issuer:
-        flaws.append(f"its issuer is {quoted(document.get('issuer'))}, not {issuer}")
+        problems.append(f"its issuer is {quoted(document.get('issuer'))}, not {issuer}")
     if not is_secure(str(document.get("jwks_uri"))):
-        flaws.append(f"its jwks_uri is {quoted(document.get('jwks_uri'))}, not an https:// URL")
+        problems.append(f"its jwks_uri is {quoted(document.get('jwks_uri'))}, not an https:// URL")
     for field, needed in _MUST_LIST.items():
         listed = document.get(field)
         if missing := [value for value in needed if not isinstance(listed, list) or value not in listed]:
-            flaws.append(f"its {field} lacks {', '.join(missing)}")
-    return flaws
+            problems.append(f"its {field} lacks {', '.join(missing)}")
+    return problems
 
 
 def usable_by_clouds(jwk: Mapping[str, Any]) -> bool:

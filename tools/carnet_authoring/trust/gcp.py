@@ -1,4 +1,4 @@
-"""Google: a workload identity provider for each one named, and who may act as each service account."""
+"""Google: each workload identity provider in the policy, and who may impersonate each service account."""
 
 import json
 from collections import defaultdict
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from carnet.common.limits import HOUR
 from carnet.identities.gcp import GcpIdentity
-from carnet_authoring.trust.targets import Target, limit_warning
+from carnet_authoring.trust.targets import TrustTarget, limit_warning
 
 IMPERSONATOR = "roles/iam.workloadIdentityUser"
 LIFETIME_CONSTRAINT = "constraints/iam.allowServiceAccountCredentialLifetimeExtension"
@@ -25,8 +25,8 @@ class Oidc(Struct, rename="camel"):
     allowed_audiences: list[str]
 
 
-class Provider(Struct, rename="camel"):
-    """As Google's IAM API has it, and then the principals that resources can be granted to."""
+class GcpProvider(Struct, rename="camel"):
+    """The fields of Google's IAM API, plus `principals`: the members to grant access to."""
 
     name: str
     oidc: Oidc
@@ -35,7 +35,7 @@ class Provider(Struct, rename="camel"):
     principals: dict[str, str]  # by the identity's full name
 
 
-class ServiceAccount(Struct, rename="camel"):
+class GcpServiceAccount(Struct, rename="camel"):
     email: str
     role: str
     members: list[str]
@@ -44,8 +44,8 @@ class ServiceAccount(Struct, rename="camel"):
 
 class GcpTrust(Struct, rename="camel"):
     issuer: str
-    providers: list[Provider]
-    service_accounts: list[ServiceAccount]
+    providers: list[GcpProvider]
+    service_accounts: list[GcpServiceAccount]
 
     def warnings(self) -> Iterator[str]:
         for provider in self.providers:
@@ -66,30 +66,30 @@ class GcpTrust(Struct, rename="camel"):
                 yield f"a ttl over 1h needs {account.email} in the organisation policy {LIFETIME_CONSTRAINT}"
 
 
-def gcp_trust(targets: Iterable[Target[GcpIdentity]], issuer: str) -> GcpTrust:
+def gcp_trust(targets: Iterable[TrustTarget[GcpIdentity]], issuer: str) -> GcpTrust:
     by_provider, by_account = defaultdict(list), defaultdict(list)
     for target in sorted(targets, key=lambda target: target.subject):
         by_provider[target.identity.provider].append(target)
         if target.resource:
             by_account[target.resource].append(target)
     providers = [
-        Provider(
+        GcpProvider(
             name,
-            Oidc(issuer, [users[0].identity.audience]),
+            Oidc(issuer, [group[0].identity.audience]),
             {"google.subject": "assertion.sub"},
-            _condition(sorted({target.subject for target in users})),
-            {target.full_name: principal(name, target.subject) for target in users},
+            _condition(sorted({target.subject for target in group})),
+            {target.full_name: principal(name, target.subject) for target in group},
         )
-        for name, users in sorted(by_provider.items())
+        for name, group in sorted(by_provider.items())
     ]
     accounts = [
-        ServiceAccount(
+        GcpServiceAccount(
             email,
             IMPERSONATOR,
-            sorted({principal(target.identity.provider, target.subject) for target in users}),
-            any(target.identity.ttl_seconds > HOUR for target in users),
+            sorted({principal(target.identity.provider, target.subject) for target in group}),
+            any(target.identity.ttl_seconds > HOUR for target in group),
         )
-        for email, users in sorted(by_account.items())
+        for email, group in sorted(by_account.items())
     ]
     return GcpTrust(issuer, providers, accounts)
 
@@ -99,7 +99,7 @@ def principal(provider: str, subject: str) -> str:
     return f"principal://iam.googleapis.com/{provider.partition('/providers/')[0]}/subject/{subject}"
 
 
-def parts_of(provider: str) -> tuple[str, str, str]:
+def provider_parts(provider: str) -> tuple[str, str, str]:
     """The project's number, the pool's id and the provider's id."""
     _, project, _, _, _, pool, _, own = provider.split("/")
     return project, pool, own

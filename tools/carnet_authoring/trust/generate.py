@@ -13,11 +13,11 @@ from carnet.common.errors import Code, Refusal
 from carnet.identities.aws import AwsIdentity
 from carnet.identities.azure import AzureIdentity
 from carnet.identities.gcp import GcpIdentity
-from carnet_authoring.trust.aws import aws_trust, home_of
+from carnet_authoring.trust.aws import aws_trust, partition_and_account
 from carnet_authoring.trust.azure import azure_trust
 from carnet_authoring.trust.cloudformation import cloudformation, size_warnings
-from carnet_authoring.trust.gcp import gcp_trust, parts_of
-from carnet_authoring.trust.targets import Cloud, Selection, Target
+from carnet_authoring.trust.gcp import gcp_trust, provider_parts
+from carnet_authoring.trust.targets import CloudIdentity, TrustSelection, TrustTarget
 from carnet_authoring.trust.terraform import aws_terraform, azure_terraform, gcp_terraform
 
 
@@ -42,7 +42,7 @@ class TrustFile:
 
 
 def aws_file(
-    selection: Selection[AwsIdentity],
+    selection: TrustSelection[AwsIdentity],
     issuer: str,
     only: Sequence[str],
     output: TrustFormat,
@@ -50,7 +50,7 @@ def aws_file(
     providers: bool,
 ) -> TrustFile:
     """`only` limits it to some accounts. Without `providers`, the OIDC providers must exist already."""
-    targets = _limited_to(only, selection.targets, lambda target: home_of(target.resource)[1])
+    targets = _limited_to(only, selection.targets, lambda target: partition_and_account(target.resource)[1])
     trust = aws_trust(targets, issuer)
     warnings = [*_input_warnings(selection, issuer), *trust.warnings()]
     write = _json_writer(trust)
@@ -63,10 +63,10 @@ def aws_file(
 
 
 def gcp_file(
-    selection: Selection[GcpIdentity], issuer: str, only: Sequence[str], *, as_json: bool
+    selection: TrustSelection[GcpIdentity], issuer: str, only: Sequence[str], *, as_json: bool
 ) -> TrustFile:
     """`only` limits it to some project numbers."""
-    targets = _limited_to(only, selection.targets, lambda target: parts_of(target.identity.provider)[0])
+    targets = _limited_to(only, selection.targets, lambda target: provider_parts(target.identity.provider)[0])
     trust = gcp_trust(targets, issuer)
     warnings = [*_input_warnings(selection, issuer), *trust.warnings()]
     write = _json_writer(trust) if as_json else partial(gcp_terraform, trust)
@@ -74,7 +74,7 @@ def gcp_file(
 
 
 def azure_file(
-    selection: Selection[AzureIdentity], issuer: str, only: Sequence[str], *, as_json: bool
+    selection: TrustSelection[AzureIdentity], issuer: str, only: Sequence[str], *, as_json: bool
 ) -> TrustFile:
     """`only` limits it to some tenants."""
     targets = _limited_to(only, selection.targets, lambda target: target.identity.tenant_id)
@@ -85,8 +85,10 @@ def azure_file(
 
 
 def _limited_to(
-    only: Sequence[str], targets: list[Target[Cloud]], account_of: Callable[[Target[Cloud]], str]
-) -> list[Target[Cloud]]:
+    only: Sequence[str],
+    targets: list[TrustTarget[CloudIdentity]],
+    account_of: Callable[[TrustTarget[CloudIdentity]], str],
+) -> list[TrustTarget[CloudIdentity]]:
     """Raises `Refusal` if an account in `only` has no target."""
     wanted = {name.lower() for name in only}  # a tenant id can be in upper or lower case
     kept = [target for target in targets if not wanted or account_of(target).lower() in wanted]
@@ -97,7 +99,7 @@ def _limited_to(
     return kept
 
 
-def _input_warnings(selection: Selection[Cloud], issuer: str) -> list[str]:
+def _input_warnings(selection: TrustSelection[CloudIdentity], issuer: str) -> list[str]:
     warnings = list(selection.omissions())
     if urlsplit(issuer).path or issuer != issuer.lower():
         warnings.append("a stack's issuer has no path or capital letter, and clouds compare it exactly")

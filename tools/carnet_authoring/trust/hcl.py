@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
-from carnet_authoring.trust.targets import words
+from carnet_authoring.trust.targets import name_parts
 
 _IDENTIFIER = re.compile(r"(?!for\Z)[A-Za-z_][A-Za-z0-9_]*")
 _SPECIAL = re.compile(r'[$%]+(?=\{)|[\\"]|[^ -~]')
@@ -14,7 +14,7 @@ _ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t", "$"
 
 @dataclass(frozen=True)
 class Expression:
-    """Written as it is, so it must hold nothing of a user's but a `label`."""
+    """HCL code, written without escaping. User input must go through `label` first."""
 
     code: str
 
@@ -24,8 +24,8 @@ class JsonEncoded:
     value: object
 
 
-class Block:
-    """A member of `body` that is itself a `Block` is written as a nested block, whatever its key."""
+class HclBlock:
+    """A member of `body` that is itself a `HclBlock` is written as a nested block, whatever its key."""
 
     def __init__(self, kind: str, /, *labels: str, **body: object) -> None:
         self.kind, self.labels, self.body = kind, labels, body
@@ -38,8 +38,8 @@ class Block:
         return Expression(".".join(self.labels if self.kind == "resource" else (self.kind, *self.labels)))
 
 
-def label(text: str, *unshown: str) -> str:
-    name = "_".join(words(text, *unshown))
+def label(text: str, *hashed_only: str) -> str:
+    name = "_".join(name_parts(text, *hashed_only))
     return name if name[0].isalpha() else f"_{name}"
 
 
@@ -50,12 +50,12 @@ def quote(text: str) -> str:
     return f'"{_SPECIAL.sub(escape, text)}"'
 
 
-def document(comments: Iterable[str], blocks: Iterable[Block]) -> str:
+def document(comments: Iterable[str], blocks: Iterable[HclBlock]) -> str:
     return "\n".join([comment(comments), *(f"{_block(block, '')}\n" for block in blocks)])
 
 
 def comment(lines: Iterable[str]) -> str:
-    """Serves YAML too."""
+    """Comment lines, valid in both HCL and YAML."""
     return "".join(f"# {line.encode('unicode_escape').decode()}".rstrip() + "\n" for line in lines)
 
 
@@ -63,14 +63,14 @@ def _code_point(char: str) -> str:
     return f"\\u{ord(char):04x}" if ord(char) <= 0xFFFF else f"\\U{ord(char):08x}"
 
 
-def _block(block: Block, indent: str) -> str:
+def _block(block: HclBlock, indent: str) -> str:
     inner = indent + "  "
     attributes = {
         name: value
         for name, value in block.body.items()
-        if value is not None and not isinstance(value, Block)
+        if value is not None and not isinstance(value, HclBlock)
     }
-    nested = [_block(value, inner) for value in block.body.values() if isinstance(value, Block)]
+    nested = [_block(value, inner) for value in block.body.values() if isinstance(value, HclBlock)]
     body = "\n\n".join([_assignments(attributes, inner), *nested] if attributes else nested)
     return f"{indent}{' '.join([block.kind, *map(quote, block.labels)])} {{\n{body}\n{indent}}}"
 

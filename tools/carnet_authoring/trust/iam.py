@@ -1,4 +1,4 @@
-"""Reads a role's trust policy as IAM would, and says why it does not admit a request."""
+"""Evaluates a role's trust policy as IAM does, and reports why it would deny a request."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -12,26 +12,26 @@ _OPERATOR = re.compile(r"(?:(ForAllValues|ForAnyValue):)?(.*?)(IfExists)?", re.D
 
 
 def like(pattern: str, text: str) -> bool:
-    """`*` and `?` are IAM's only wildcards, and both cross `/`."""
+    """`*` and `?` are IAM's only wildcards, and both match `/`."""
     return fnmatchcase(text, pattern.replace("[", "[[]"))
 
 
-def _same_but_for_case(one: str, other: str) -> bool:
+def _equals_ignoring_case(one: str, other: str) -> bool:
     return one.lower() == other.lower()
 
 
 _COMPARISONS: dict[str, Callable[[str, str], bool]] = {
     "StringEquals": str.__eq__,
-    "StringEqualsIgnoreCase": _same_but_for_case,
+    "StringEqualsIgnoreCase": _equals_ignoring_case,
     "StringLike": like,
-    "Bool": _same_but_for_case,
+    "Bool": _equals_ignoring_case,
 }
 
 
 @dataclass(frozen=True)
-class Request:
+class IamRequest:
     provider_arn: str
-    # Each condition key's values: none if it is absent. Of a key that is not here, nothing is known.
+    # Each condition key's values. An empty list means that the key is absent; a missing key is unknown.
     context: Mapping[str, list[str]]
 
     def values(self, key: str) -> list[str] | None:
@@ -42,12 +42,12 @@ class Request:
 
 class Obstacle(NamedTuple):
     reason: str
-    certain: bool = True  # false: it hangs on something that only the real request would show
+    certain: bool = True  # False if it depends on a value that only the real request has
 
 
-def obstacles(document: Mapping[str, Any], action: str, request: Request) -> list[Obstacle]:
-    """Empty if `action` is allowed. Otherwise what stands in the way, in the statement that comes closest."""
-    allows, doubts = [], []
+def obstacles(document: Mapping[str, Any], action: str, request: IamRequest) -> list[Obstacle]:
+    """Why `action` is denied, judged by the statement that matches best. Empty if it is allowed."""
+    allows, possible_denials = [], []
     for statement in statements(document):
         misses = list(_misses(statement, action, request))
         if statement.get("Effect") == "Allow":
@@ -55,13 +55,13 @@ def obstacles(document: Mapping[str, Any], action: str, request: Request) -> lis
         elif not misses:
             return [Obstacle(f"a Deny statement covers {action}")]
         elif not any(miss.certain for miss in misses):
-            doubts += misses
+            possible_denials += misses
     closest = min(
         allows,
         key=lambda misses: (sum(miss.certain for miss in misses), len(misses)),
         default=[Obstacle("the trust policy has no Allow statement")],
     )
-    return closest + doubts
+    return closest + possible_denials
 
 
 def statements(document: Mapping[str, Any]) -> list[Mapping[str, Any]]:
@@ -91,7 +91,7 @@ def principals(statement: Mapping[str, Any], kind: str) -> list[str]:
     return texts(named.get(kind, []) if isinstance(named, Mapping) else named)
 
 
-def _misses(statement: Mapping[str, Any], action: str, request: Request) -> Iterator[Obstacle]:
+def _misses(statement: Mapping[str, Any], action: str, request: IamRequest) -> Iterator[Obstacle]:
     named = principals(statement, "Federated")
     if request.provider_arn not in named and "*" not in named + principals(statement, "AWS"):
         yield Obstacle(f"the principal is {quoted(statement.get('Principal'))}, not {request.provider_arn}")

@@ -1,11 +1,11 @@
-"""The identities that a cloud has to trust, and the subject under which it will meet each."""
+"""Lists the identities that a cloud must trust, each with the subject (`sub`) of its JWTs."""
 
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, assert_never
 
 from msgspec.structs import replace
 
@@ -16,18 +16,20 @@ from carnet.identities.azure import AzureIdentity
 from carnet.identities.gcp import GcpIdentity
 from carnet.policy.model import Policy
 
-Cloud = TypeVar("Cloud", AwsIdentity, GcpIdentity, AzureIdentity)
+CloudIdentity = TypeVar("CloudIdentity", AwsIdentity, GcpIdentity, AzureIdentity)
 
 Choices = Mapping[str, Sequence[str]]  # for each name in a template, the values given by `--set`
 
-NEAR_A_LIMIT = 0.8
+WARN_AT_FRACTION = 0.8  # of a cloud's limit
 
 
 @dataclass(frozen=True)
-class Target(Generic[Cloud]):
-    subject: str  # on AWS, with a `*` for each part of the workload's name that was left open
-    identity: Cloud
-    resource: str  # the role's ARN or the service account, filled in; empty if there is none
+class TrustTarget(Generic[CloudIdentity]):
+    """One subject that a cloud must trust."""
+
+    subject: str  # on AWS, a `*` replaces each segment of the workload's name that has no value
+    identity: CloudIdentity
+    resource: str  # the identity's `role`, rendered; empty if it has none
 
     @property
     def is_pattern(self) -> bool:
@@ -39,13 +41,13 @@ class Target(Generic[Cloud]):
 
 
 @dataclass(frozen=True)
-class Declared(Generic[Cloud]):
-    """An identity as the policy has it, with its templates still open."""
+class DeclaredIdentity(Generic[CloudIdentity]):
+    """An identity as the policy declares it, before its templates are filled in."""
 
     trust_domain: str
     workload: str
     name: str
-    identity: Cloud
+    identity: CloudIdentity
 
     @property
     def subject(self) -> str:
@@ -53,19 +55,19 @@ class Declared(Generic[Cloud]):
 
     @property
     def resource(self) -> str:
-        return _resource(self.identity)
+        return self.identity.role or ""
 
     @property
     def variables(self) -> list[str]:
         return list(dict.fromkeys(placeholders(self.workload + self.resource)))
 
     @property
-    def needs(self) -> list[str]:
-        """The variables that must have values. Only AWS can match a subject by a pattern."""
-        return placeholders(self.resource) if isinstance(self.identity, AwsIdentity) else self.variables
+    def required_variables(self) -> list[str]:
+        """The variables that must have values. A subject pattern covers those in the workload's name."""
+        return placeholders(self.resource) if _has_subject_patterns(self.identity) else self.variables
 
-    def fill(self, values: Mapping[str, str]) -> Target[Cloud]:
-        """Refuses a value for the same reasons as a request would."""
+    def fill(self, values: Mapping[str, str]) -> TrustTarget[CloudIdentity]:
+        """Raises `Refusal` for a value that the broker would also refuse in a request."""
         workload = "/".join(
             render(segment, values, "the workload's name", names.SEGMENT)
             if set(placeholders(segment)) <= set(values)
@@ -73,79 +75,92 @@ class Declared(Generic[Cloud]):
             for segment in self.workload.split("/")
         )
         subject = self.identity.subject(self.trust_domain, workload, self.name)
-        if isinstance(self.identity, AwsIdentity):
-            bare = replace(self.identity, session_tags={}, source_identity=None)
-            return Target(subject, self.identity, _resource(bare.render(values)))
-        return Target(subject, self.identity, _resource(self.identity.render(values)))
+        return TrustTarget(subject, self.identity, _rendered_role(self.identity, values))
 
     def values_in(self, subject: str, resource: str) -> dict[str, str] | None:
-        """The values that give this subject and, where it fits too, this resource."""
+        """The template values that produce `subject` (and `resource`, if it matches), or None."""
         in_subject = _unrender(self.subject, subject)
         return None if in_subject is None else (_unrender(self.resource, resource) or {}) | in_subject
 
 
 @dataclass(frozen=True)
-class Selection(Generic[Cloud]):
-    targets: list[Target[Cloud]] = field(default_factory=list)
-    waiting: list[Declared[Cloud]] = field(default_factory=list)  # left out for want of a value
-    elsewhere: list[Declared[Cloud]] = field(default_factory=list)  # for a store with an STS of its own
-    unused: set[str] = field(default_factory=set)  # names that were given values, and fill nothing
+class TrustSelection(Generic[CloudIdentity]):
+    targets: list[TrustTarget[CloudIdentity]] = field(default_factory=list)
+    missing_values: list[DeclaredIdentity[CloudIdentity]] = field(default_factory=list)  # skipped
+    other_sts: list[DeclaredIdentity[CloudIdentity]] = field(
+        default_factory=list
+    )  # skipped: it has an sts_endpoint
+    unused: set[str] = field(default_factory=set)  # names given to `--set` that no template uses
 
     def omissions(self) -> Iterator[str]:
-        for declared in self.waiting:
-            flags = " ".join(f"--set {name}=VALUE" for name in declared.needs)
+        for declared in self.missing_values:
+            flags = " ".join(f"--set {name}=VALUE" for name in declared.required_variables)
             yield f"{declared.workload}/{declared.name} is left out, since it is a template: give {flags}"
-        for declared in self.elsewhere:
+        for declared in self.other_sts:
             yield f"{declared.workload}/{declared.name} is left out: set up its trust at its sts_endpoint"
         for name in sorted(self.unused):
             yield f"--set {name} changes nothing: no subject, role or account for this cloud has ${{{name}}}"
 
 
-def _declared_in(policy: Policy, kind: type[Cloud]) -> Iterator[Declared[Cloud]]:
+def _declared_in(policy: Policy, kind: type[CloudIdentity]) -> Iterator[DeclaredIdentity[CloudIdentity]]:
     for workload, entry in policy.workloads.items():
         for name, identity in entry.identities.items():
             if isinstance(identity, kind):
-                yield Declared(policy.trust_domain, workload, name, identity)
+                yield DeclaredIdentity(policy.trust_domain, workload, name, identity)
 
 
-def select(policy: Policy, kind: type[Cloud], choices: Choices) -> Selection[Cloud]:
+def select(policy: Policy, kind: type[CloudIdentity], choices: Choices) -> TrustSelection[CloudIdentity]:
     """A template gets a target for each combination of the values chosen for its variables."""
-    selection: Selection[Cloud] = Selection(unused=set(choices))
+    selection: TrustSelection[CloudIdentity] = TrustSelection(unused=set(choices))
     for declared in _declared_in(policy, kind):
-        if getattr(declared.identity, "sts_endpoint", None):
-            selection.elsewhere.append(declared)
+        if isinstance(declared.identity, AwsIdentity) and declared.identity.sts_endpoint:
+            selection.other_sts.append(declared)
             continue
         chosen = [name for name in declared.variables if name in choices]
         selection.unused.difference_update(chosen)
-        if not set(declared.needs) <= set(chosen):
-            selection.waiting.append(declared)
+        if not set(declared.required_variables) <= set(chosen):
+            selection.missing_values.append(declared)
             continue
         for values in product(*(choices[name] for name in chosen)):
             selection.targets.append(declared.fill(dict(zip(chosen, values, strict=True))))
     return selection
 
 
-def words(text: str, *unshown: str) -> list[str]:
-    """The makings of a name that is legal anywhere, and depends on nothing but the arguments.
+def name_parts(text: str, *hashed_only: str) -> list[str]:
+    """The alphanumeric words of `text`, and a hash of all arguments: the parts of a valid, unique name.
 
-    A name that changed would make CloudFormation or Terraform replace what it names.
+    The name must be stable. If it changed, CloudFormation or Terraform would replace the resource.
     """
-    mark = hashlib.sha256("\n".join([text, *unshown]).encode()).hexdigest()[:8]
-    return [*re.findall("[A-Za-z0-9]+", text[-80:]), mark]
+    digest = hashlib.sha256("\n".join([text, *hashed_only]).encode()).hexdigest()[:8]
+    return [*re.findall("[A-Za-z0-9]+", text[-80:]), digest]
 
 
 def limit_warning(what: str, used: int, most: int, unit: str, advice: str) -> list[str]:
-    if used < most * NEAR_A_LIMIT:
+    if used < most * WARN_AT_FRACTION:
         return []
     where = "over" if used > most else "close to"
     return [f"{what} has {used} {unit}, {where} the limit of {most}: {advice}"]
 
 
-def _resource(identity: object) -> str:
+def _has_subject_patterns(identity: CloudIdentity) -> bool:
+    """Whether its cloud can trust every subject that matches a pattern."""
     match identity:
-        case AwsIdentity(role_arn=resource) | GcpIdentity(service_account=str(resource)):
-            return resource
-    return ""
+        case AwsIdentity():
+            return True
+        case GcpIdentity() | AzureIdentity():
+            return False
+        case _:
+            assert_never(identity)
+
+
+def _rendered_role(identity: CloudIdentity, values: Mapping[str, str]) -> str:
+    match identity:
+        case AwsIdentity():  # session settings can use variables that trust needs no value for
+            return replace(identity, session_tags={}, source_identity=None).render(values).role
+        case GcpIdentity() | AzureIdentity():
+            return identity.render(values).role or ""
+        case _:
+            assert_never(identity)
 
 
 def _unrender(template: str, text: str) -> dict[str, str] | None:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from carnet_authoring.trust.aws import Account, AwsTrust, Json, Role
+from carnet_authoring.trust.aws import AwsAccount, AwsTrust, Json, Role
 from carnet_authoring.trust.azure import AzureTrust
-from carnet_authoring.trust.gcp import GcpTrust, Provider, ServiceAccount, parts_of
-from carnet_authoring.trust.hcl import Block, Expression, JsonEncoded, document, label
+from carnet_authoring.trust.gcp import GcpProvider, GcpServiceAccount, GcpTrust, provider_parts
+from carnet_authoring.trust.hcl import Expression, HclBlock, JsonEncoded, document, label
 
 # The first release of each that has every argument used here.
 _VERSIONS = {"aws": ">= 5.81", "google": ">= 5.0", "azuread": ">= 3.0"}
@@ -22,35 +22,37 @@ def aws_terraform(
     """`permissions` holds inline policies, by role ARN. Without `providers`, those must exist already."""
     blocks = [_requires("aws")]
     for account in trust.accounts:
-        through = None
+        provider_alias = None
         if len(trust.accounts) > 1:
             blocks += _aws_access(account.account)
-            through = Expression(f"aws.account_{account.account}")
-        oidc = [_oidc_provider(account, through)] if providers else []
+            provider_alias = Expression(f"aws.account_{account.account}")
+        oidc = [_oidc_provider(account, provider_alias)] if providers else []
         blocks += oidc
         for role in account.roles:
-            blocks += _role(role, account.account, permissions.get(role.arn), through, after=oidc)
+            blocks += _role(role, account.account, permissions.get(role.arn), provider_alias, after=oidc)
     return document(notes, blocks)
 
 
 def gcp_terraform(
     trust: GcpTrust,
     notes: Sequence[str] = (),
-    made: Mapping[str, Sequence[Block]] = {},
+    new_accounts: Mapping[str, Sequence[HclBlock]] = {},
     *,
     providers: bool = True,
 ) -> str:
-    """`made` holds, by a service account's email, the block that creates it and any that go with it."""
-    pools = {parts_of(provider.name)[:2]: _pool(provider) for provider in trust.providers if providers}
+    """`new_accounts` holds, by email, the block that creates a service account, then related blocks."""
+    pools = {provider_parts(provider.name)[:2]: _pool(provider) for provider in trust.providers if providers}
     blocks = [_requires("google"), *pools.values()]
-    blocks += [_pool_provider(one, pools[parts_of(one.name)[:2]]) for one in trust.providers if providers]
+    blocks += [
+        _pool_provider(one, pools[provider_parts(one.name)[:2]]) for one in trust.providers if providers
+    ]
     for account in trust.service_accounts:
-        own = made.get(account.email, [])
+        own = new_accounts.get(account.email, [])
         blocks += [*own, *(_member(account, member, pools, own[:1]) for member in account.members)]
     principals = {name: member for one in trust.providers for name, member in one.principals.items()}
     described = "The principal of each identity, to grant resources to"
     return document(
-        notes, [*blocks, Block("output", "carnet_principals", description=described, value=principals)]
+        notes, [*blocks, HclBlock("output", "carnet_principals", description=described, value=principals)]
     )
 
 
@@ -58,42 +60,48 @@ def azure_terraform(trust: AzureTrust, notes: Sequence[str] = ()) -> str:
     return document(notes, [_requires("azuread"), *_azure_blocks(trust)])
 
 
-def _requires(provider: str) -> Block:
+def _requires(provider: str) -> HclBlock:
     wanted = {provider: {"source": f"hashicorp/{provider}", "version": _VERSIONS[provider]}}
-    return Block("terraform", required_providers=Block("required_providers", **wanted))
+    return HclBlock("terraform", required_providers=HclBlock("required_providers", **wanted))
 
 
-def _addresses(blocks: Sequence[Block]) -> list[Expression] | None:
+def _addresses(blocks: Sequence[HclBlock]) -> list[Expression] | None:
     return [block.address for block in blocks] or None
 
 
-def _aws_access(account: str) -> Iterator[Block]:
+def _aws_access(account: str) -> Iterator[HclBlock]:
     described = f"The AWS profile that may change IAM in account {account}"
-    yield Block("variable", f"profile_{account}", description=described, type=Expression("string"))
+    yield HclBlock("variable", f"profile_{account}", description=described, type=Expression("string"))
     profile = Expression(f"var.profile_{account}")
-    yield Block("provider", "aws", alias=f"account_{account}", profile=profile, allowed_account_ids=[account])
+    yield HclBlock(
+        "provider", "aws", alias=f"account_{account}", profile=profile, allowed_account_ids=[account]
+    )
 
 
-def _oidc_provider(account: Account, through: Expression | None) -> Block:
-    return Block(
+def _oidc_provider(account: AwsAccount, provider_alias: Expression | None) -> HclBlock:
+    return HclBlock(
         "resource",
         "aws_iam_openid_connect_provider",
         f"carnet_{account.account}",
-        provider=through,
+        provider=provider_alias,
         url=account.provider.url,
         client_id_list=account.provider.audiences,
     )
 
 
 def _role(
-    role: Role, account: str, permissions: object, through: Expression | None, after: Sequence[Block]
-) -> Iterator[Block]:
+    role: Role,
+    account: str,
+    permissions: object,
+    provider_alias: Expression | None,
+    after: Sequence[HclBlock],
+) -> Iterator[HclBlock]:
     name = label(role.role_name, account)
-    block = Block(
+    block = HclBlock(
         "resource",
         "aws_iam_role",
         name,
-        provider=through,
+        provider=provider_alias,
         name=role.role_name,
         path=role.path,
         max_session_duration=role.max_session_duration,
@@ -102,29 +110,29 @@ def _role(
     )
     yield block
     if permissions:
-        yield Block(
+        yield HclBlock(
             "resource",
             "aws_iam_role_policy",
             name,
-            provider=through,
+            provider=provider_alias,
             name=role.role_name,
             role=block.attribute("id"),
             policy=JsonEncoded(permissions),
         )
 
 
-def _pool(provider: Provider) -> Block:
-    project, pool, _ = parts_of(provider.name)
+def _pool(provider: GcpProvider) -> HclBlock:
+    project, pool, _ = provider_parts(provider.name)
     name = label(pool, project)
-    return Block(
+    return HclBlock(
         "resource", "google_iam_workload_identity_pool", name, project=project, workload_identity_pool_id=pool
     )
 
 
-def _pool_provider(provider: Provider, in_pool: Block) -> Block:
-    project, pool, own = parts_of(provider.name)
+def _pool_provider(provider: GcpProvider, in_pool: HclBlock) -> HclBlock:
+    project, pool, own = provider_parts(provider.name)
     oidc = provider.oidc
-    return Block(
+    return HclBlock(
         "resource",
         "google_iam_workload_identity_pool_provider",
         label(own, pool, project),
@@ -133,17 +141,20 @@ def _pool_provider(provider: Provider, in_pool: Block) -> Block:
         workload_identity_pool_provider_id=own,
         attribute_condition=provider.attribute_condition,
         attribute_mapping=provider.attribute_mapping,
-        oidc=Block("oidc", issuer_uri=oidc.issuer_uri, allowed_audiences=oidc.allowed_audiences),
+        oidc=HclBlock("oidc", issuer_uri=oidc.issuer_uri, allowed_audiences=oidc.allowed_audiences),
     )
 
 
 def _member(
-    account: ServiceAccount, member: str, pools: Mapping[tuple[str, str], Block], after: Sequence[Block]
-) -> Block:
+    account: GcpServiceAccount,
+    member: str,
+    pools: Mapping[tuple[str, str], HclBlock],
+    after: Sequence[HclBlock],
+) -> HclBlock:
     pool_name, _, subject = member.partition("/subject/spiffe://")
     project, pool = pool_name.split("/")[4::4]
     in_project = re.search(r"@([^.]+)\.iam\.gserviceaccount\.com\Z", account.email)
-    return Block(
+    return HclBlock(
         "resource",
         "google_service_account_iam_member",
         label(subject.partition("/")[2], account.email, pool_name),
@@ -154,25 +165,25 @@ def _member(
     )
 
 
-def _azure_blocks(trust: AzureTrust) -> Iterator[Block]:
+def _azure_blocks(trust: AzureTrust) -> Iterator[HclBlock]:
     for tenant in dict.fromkeys(application.tenant_id for application in trust.applications):
-        yield Block("provider", "azuread", alias=label(f"tenant {tenant}"), tenant_id=tenant)
+        yield HclBlock("provider", "azuread", alias=label(f"tenant {tenant}"), tenant_id=tenant)
     for application in trust.applications:
-        through = Expression(f"azuread.{label(f'tenant {application.tenant_id}')}")
-        found = Block(
+        provider_alias = Expression(f"azuread.{label(f'tenant {application.tenant_id}')}")
+        found = HclBlock(
             "data",
             "azuread_application",
             label(f"app {application.client_id}", application.tenant_id),
-            provider=through,
+            provider=provider_alias,
             client_id=application.client_id,
         )
         yield found
         for credential in application.federated_identity_credentials:
-            yield Block(
+            yield HclBlock(
                 "resource",
                 "azuread_application_federated_identity_credential",
                 label(credential.subject.split("/", 3)[3], application.tenant_id, application.client_id),
-                provider=through,
+                provider=provider_alias,
                 application_id=found.attribute("id"),
                 display_name=credential.name,
                 issuer=credential.issuer,

@@ -10,7 +10,7 @@ from carnet.authn.jws import UnverifiedToken
 from carnet_agent.commands.failures import Misuse
 from carnet_authoring.policy_file import load_policy
 from carnet_cli.doctor.exchange import check_exchange
-from carnet_cli.doctor.findings import Finding, Status
+from carnet_cli.doctor.findings import Finding, FindingStatus
 from carnet_cli.doctor.run import check_deployment
 from carnet_cli.operator import Operator
 from carnet_cli.options import Json, Url, read_token
@@ -69,10 +69,10 @@ def doctor(
 
     counts = Counter(finding.status for finding in findings)
     if as_json:
-        print_json({"checks": findings, **{status: counts[status] for status in get_args(Status)}})
+        print_json({"checks": findings, **{status: counts[status] for status in get_args(FindingStatus)}})
     else:
         _print(findings)
-        say(", ".join(f"{counts[status]} {status}" for status in get_args(Status)))
+        say(", ".join(f"{counts[status]} {status}" for status in get_args(FindingStatus)))
     if counts["failed"] or (strict and counts["ok"] < len(findings)):
         raise typer.Exit(1)
 

@@ -1,19 +1,17 @@
 """`carnet import`: from OpenShift's CredentialsRequests and EKS's annotated service accounts."""
 
-import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from carnet.policy.checks import check_policy
 from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_authoring.importing.manifests import read_manifests
 from carnet_authoring.importing.outputs import annotations_of, files_of
-from carnet_authoring.importing.plan import Options, Plan, plan_import, policy_of
+from carnet_authoring.importing.plan import ImportOptions, ImportPlan, check_options, plan_import
 from carnet_authoring.starter import EXAMPLE_DOMAIN
-from carnet_cli.options import Json, broker_url
+from carnet_cli.options import Json, broker_url, refusal_is_misuse
 from carnet_cli.output import print_json, print_table, say, warn
 
 app = typer.Typer()
@@ -87,11 +85,12 @@ def import_manifests(
     --aws-account 111122223333
     """
     issuer = broker_url("--issuer", issuer) if issuer else None
-    options = Options(
+    options = ImportOptions(
         source, trust_domain, cluster_issuer or CLUSTER_ISSUER, name or source,
         aws_account, aws_partition, gcp_project, gcp_provider, enable_tech_preview,
     )  # fmt: skip
-    _check_options(options, issuer)
+    with refusal_is_misuse():
+        check_options(options, issuer)
     if output_dir.exists() and any(output_dir.iterdir()):
         raise Misuse(f"{output_dir} is not empty: remove it, or give another --output-dir")
 
@@ -123,15 +122,7 @@ def import_manifests(
         )
 
 
-def _check_options(options: Options, issuer: str | None) -> None:
-    if options.aws_account is not None and not re.fullmatch("[0-9]{12}", options.aws_account):
-        raise Misuse(f"--aws-account takes 12 digits: {options.aws_account!r}")
-    for problem in check_policy(policy_of([], options), issuer):
-        if problem.is_error:
-            raise Misuse(f"--source, --trust-domain and --cluster-issuer make no valid policy: {problem}")
-
-
-def _report(plan: Plan, paths: list[str]) -> None:
+def _report(plan: ImportPlan, paths: list[str]) -> None:
     rows = [
         (user, f"{key}: {value}") for user, own in annotations_of(plan).items() for key, value in own.items()
     ]

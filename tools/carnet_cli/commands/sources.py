@@ -5,10 +5,9 @@ import time
 import typer
 
 from carnet.api import routes
-from carnet.common.durations import format_duration
 from carnet_cli.operator import Operator
 from carnet_cli.options import Json, Url
-from carnet_cli.output import print_json, print_table
+from carnet_cli.output import ago, print_json, print_table
 
 group = typer.Typer(no_args_is_help=True, epilog="Example: carnet sources list")
 app = typer.Typer()
@@ -37,4 +36,4 @@ def list_sources(url: Url, as_json: Json = False) -> None:
 
 
 def _ago(moment: int | None) -> str:
-    return "never" if moment is None else f"{format_duration(max(int(time.time()) - moment, 0))} ago"
+    return "never" if moment is None else ago(moment, int(time.time()))

@@ -1,1 +1,1 @@
-"""The checks behind `carnet doctor`: one module for each hop between a workload and its cloud."""
+"""The checks behind `carnet doctor`: one module for each step between a workload and its cloud."""

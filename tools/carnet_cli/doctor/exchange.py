@@ -1,6 +1,7 @@
-"""The hops whose settings cannot be read from here, and the real exchange that tries them."""
+"""Lists the trust that doctor cannot read, and tries a real exchange, which does test it."""
 
 from collections.abc import Iterator
+from typing import assert_never
 
 from carnet.api import routes
 from carnet.api.schemas.public import BatchItem, BatchReply, BatchRequest
@@ -8,7 +9,9 @@ from carnet.common.errors import Code, Failure
 from carnet.identities.aws import AwsIdentity
 from carnet.identities.azure import AzureIdentity
 from carnet.identities.gcp import GcpIdentity
+from carnet.identities.jwt import JwtIdentity
 from carnet.identities.registry import Identity
+from carnet.identities.x509 import X509Identity
 from carnet.policy.model import Policy
 from carnet_agent.client import Broker, bearer
 from carnet_authoring.trust.advice import advice_for
@@ -20,7 +23,7 @@ def unreadable_trust(policy: Policy) -> Iterator[Finding]:
         check: f"{workload}/{name}"
         for workload, entry in policy.workloads.items()
         for name, identity in entry.identities.items()
-        if (check := _holder_of_trust(identity))
+        if (check := _unreadable_trust_of(identity))
     }
     for check, identity in examples.items():
         fix = f"try it with a workload's token: --token-file FILE --identity {identity}"
@@ -28,12 +31,12 @@ def unreadable_trust(policy: Policy) -> Iterator[Finding]:
 
 
 def check_exchange(url: str, token: str, identity: str) -> Finding:
-    """The credential is real, and is thrown away."""
+    """Asks the broker for a real credential, and discards it."""
     check = Check("exchange", identity)
     try:
-        reply = _ask(url, token, BatchItem(identity, format="credential"))
+        reply = _request(url, token, BatchItem(identity, format="credential"))
         if reply.rejections and reply.rejections[0].code == Code.FORMAT_NOT_ALLOWED:
-            reply = _ask(url, token, BatchItem(identity))
+            reply = _request(url, token, BatchItem(identity))
     except Failure as failure:
         return check.failed(
             f"{failure.code}: {failure.message}", "give that request's id to `carnet explain`"
@@ -50,11 +53,11 @@ def check_exchange(url: str, token: str, identity: str) -> Finding:
     return check.failed(f"{rejection.code}: {rejection.message}", f"carnet explain {reply.request_id}")
 
 
-def _ask(url: str, token: str, item: BatchItem) -> BatchReply:
+def _request(url: str, token: str, item: BatchItem) -> BatchReply:
     return Broker(url).call(routes.ISSUE_BATCH, BatchRequest([item]), authorize=bearer(token))
 
 
-def _holder_of_trust(identity: Identity) -> Check | None:
+def _unreadable_trust_of(identity: Identity) -> Check | None:
     match identity:
         case GcpIdentity(provider=provider):
             return Check("google provider", provider)
@@ -62,4 +65,7 @@ def _holder_of_trust(identity: Identity) -> Check | None:
             return Check("entra application", client_id)
         case AwsIdentity(sts_endpoint=str(endpoint)):
             return Check("sts endpoint", endpoint)
-    return None
+        case AwsIdentity() | JwtIdentity() | X509Identity():  # `roles` checks AWS; the others use no cloud
+            return None
+        case _:
+            assert_never(identity)

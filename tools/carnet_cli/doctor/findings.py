@@ -1,4 +1,4 @@
-"""What a check reports. One that could not be made is `unchecked`, and never `ok`."""
+"""The result of a check. A check that could not run is `unchecked`, never `ok`."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
@@ -9,14 +9,16 @@ from msgspec import Struct
 
 from carnet.runtime.aws import error_code
 
-Status = Literal["ok", "warning", "unchecked", "failed"]
+FindingStatus = Literal["ok", "warning", "unchecked", "failed"]
 
 AWS_ERRORS = (BotoCoreError, ClientError)
-PATIENCE = Config(connect_timeout=5, read_timeout=20, retries={"mode": "standard", "total_max_attempts": 3})
+AWS_CLIENT_CONFIG = Config(
+    connect_timeout=5, read_timeout=20, retries={"mode": "standard", "total_max_attempts": 3}
+)
 
 
 class Finding(Struct):
-    status: Status
+    status: FindingStatus
     check: str
     subject: str
     message: str
@@ -24,6 +26,8 @@ class Finding(Struct):
 
 
 class Check(NamedTuple):
+    """One check of one thing, such as `aws role` of an ARN. Its methods make its findings."""
+
     name: str
     subject: str
 
@@ -39,15 +43,17 @@ class Check(NamedTuple):
     def failed(self, message: str, fix: str) -> Finding:
         return Finding("failed", *self, message, fix)
 
-    def through_aws(
-        self, needs: str, look: Callable[..., Iterable[Finding]], *arguments: Any
+    def using_aws(
+        self, permissions: str, run: Callable[..., Iterable[Finding]], *arguments: Any
     ) -> list[Finding]:
-        """Runs `look(self, ...)`, keeping what it found before AWS refused it anything."""
+        """Collects `run(self, *arguments)`. An AWS error adds an `unchecked` finding to those so far."""
         found: list[Finding] = []
         try:
-            found.extend(look(self, *arguments))
+            found.extend(run(self, *arguments))
         except AWS_ERRORS as error:
             found.append(
-                self.unchecked(f"AWS answered {error_code(error)}", f"use credentials that allow {needs}")
+                self.unchecked(
+                    f"AWS answered {error_code(error)}", f"use credentials that allow {permissions}"
+                )
             )
         return found

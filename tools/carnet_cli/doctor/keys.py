@@ -1,4 +1,4 @@
-"""The signing keys: what is published against what KMS holds, and who may sign."""
+"""Checks that the published signing keys match those in KMS, and that only Carnet may sign with them."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,40 +15,40 @@ from carnet.keys.documents import JWKS, SPIFFE_BUNDLE, WHERE_VERIFIERS_LOOK, pat
 from carnet.keys.key_policy import key_policy, normalized
 from carnet_authoring.trust import iam
 from carnet_cli.doctor.findings import Check, Finding
-from carnet_cli.doctor.public import REACH, REPAIR, PublicSide, Unreadable
+from carnet_cli.doctor.public import FIX_REACHABILITY, FIX_TAMPERING, FetchError, PublicDocuments
 
 Jwk = Mapping[str, Any]
 
 _ALGORITHM = {"token": "RS256", "root": "ES256"}
 
 
-def check_keys(ring: KeyList, stack: StackInfo, public: PublicSide, kms: Any) -> Iterator[Finding]:
+def check_keys(key_list: KeyList, stack: StackInfo, public: PublicDocuments, kms: Any) -> Iterator[Finding]:
     published: dict[str, list[dict[str, Any]]] = {}
     for name in (JWKS, SPIFFE_BUNDLE):
         check = Check("published keys", name)
         try:
             published[name] = public.keys(stack.issuer + path_of(name))
-        except Unreadable as problem:
-            yield check.failed(str(problem), REACH)
+        except FetchError as problem:
+            yield check.failed(str(problem), FIX_REACHABILITY)
             continue
-        ours = [_material(key.jwk) for key in ring.keys]
-        for stranger in (jwk for jwk in published[name] if _material(jwk) not in ours):
+        ours = [_material(key.jwk) for key in key_list.keys]
+        for foreign_key in (jwk for jwk in published[name] if _material(jwk) not in ours):
             message = (
-                f"it holds a key that is not Carnet's ({quoted(stranger.get('kid'))}), and clouds trust it"
+                f"it holds a key that is not Carnet's ({quoted(foreign_key.get('kid'))}), and clouds trust it"
             )
-            yield check.failed(message, f"{REPAIR}, and treat it as a break-in")
+            yield check.failed(message, f"{FIX_TAMPERING}, and treat it as a break-in")
 
-    for key in ring.keys:
+    for key in key_list.keys:
         document = published.get(WHERE_VERIFIERS_LOOK[key.kind])
-        needs = "kms:DescribeKey and kms:GetPublicKey"
-        yield from Check("key", key.kid).through_aws(needs, _against_kms, key, document, kms)
-        needs = "kms:GetKeyPolicy and kms:ListGrants"
-        yield from Check("who may sign", key.kid).through_aws(needs, _signers, key, stack, kms)
+        permissions = "kms:DescribeKey and kms:GetPublicKey"
+        yield from Check("key", key.kid).using_aws(permissions, _against_kms, key, document, kms)
+        permissions = "kms:GetKeyPolicy and kms:ListGrants"
+        yield from Check("who may sign", key.kid).using_aws(permissions, _signers, key, stack, kms)
 
     rotation = Check("rotation", "keys")
-    if ring.overdue_seconds:
+    if key_list.overdue_seconds:
         fix = "read the keys function's log, mend what it names, and run `carnet keys rotate`"
-        yield rotation.warning(f"it is {format_duration(ring.overdue_seconds)} late", fix)
+        yield rotation.warning(f"it is {format_duration(key_list.overdue_seconds)} late", fix)
     else:
         yield rotation.ok("on time")
 
@@ -70,7 +70,7 @@ def _against_kms(check: Check, key: KeyView, document: list[Jwk] | None, kms: An
     elif any(_material(jwk) == held and jwk.get("kid", key.kid) == key.kid for jwk in document):
         yield check.ok(f"the {key.state} {key.kind} key is published as KMS holds it")
     else:
-        yield check.failed(f"the {key.state} {key.kind} key is not published as KMS holds it", REPAIR)
+        yield check.failed(f"the {key.state} {key.kind} key is not published as KMS holds it", FIX_TAMPERING)
 
 
 def _signers(check: Check, key: KeyView, stack: StackInfo, kms: Any) -> Iterator[Finding]:
@@ -87,7 +87,9 @@ def _signers(check: Check, key: KeyView, stack: StackInfo, kms: Any) -> Iterator
     ]
     for statement in widening:
         who = quoted(statement.get("Principal", "almost anyone"))
-        yield check.failed(f"the key's policy has a statement that lets {who} sign", f"{REPAIR}; {revoke}")
+        yield check.failed(
+            f"the key's policy has a statement that lets {who} sign", f"{FIX_TAMPERING}; {revoke}"
+        )
 
     pages = kms.get_paginator("list_grants").paginate(KeyId=key.arn)
     grants = [
@@ -102,7 +104,7 @@ def _signers(check: Check, key: KeyView, stack: StackInfo, kms: Any) -> Iterator
     if normalized(actual) == normalized(intended):
         yield check.ok("Carnet alone; the account's administrators could change that")
     else:
-        yield check.warning("nobody else is allowed to, but the key's policy has been changed", REPAIR)
+        yield check.warning("nobody else is allowed to, but the key's policy has been changed", FIX_TAMPERING)
 
 
 def _material(jwk: Jwk) -> list[object]:

@@ -1,4 +1,4 @@
-"""The public documents, fetched as a cloud fetches them: anonymously, with no redirect, and in 5 seconds."""
+"""Checks the public documents, fetched as a cloud does: anonymously, with no redirect, within 5 seconds."""
 
 import time
 from collections.abc import Iterator
@@ -9,20 +9,28 @@ from urllib.parse import urlsplit
 import msgspec
 import urllib3
 
+from carnet.api import routes
 from carnet.common.durations import format_duration
 from carnet.common.limits import CLOCK_SKEW, MAX_KEY_SET
-from carnet.common.urls import DISCOVERY_PATH, is_loopback
+from carnet.common.urls import is_loopback
 from carnet_agent.network import pool_for, trusting
-from carnet_authoring.trust.discovery import FETCH_TIMEOUT, MAX_KEYS, flaws_in_document, usable_by_clouds
+from carnet_authoring.trust.discovery import (
+    FETCH_TIMEOUT_SECONDS,
+    MAX_KEYS,
+    problems_in_document,
+    usable_by_clouds,
+)
 from carnet_cli.doctor.findings import Check, Finding
 
 T = TypeVar("T")
 
-REACH = "check the URL, its DNS and its certificate: it must lead to the stack, with no sign-in or redirect"
-REPAIR = "the keys function puts it right within the hour; find out in CloudTrail who changed it"
+FIX_REACHABILITY = (
+    "check the URL, its DNS and its certificate: it must lead to the stack, with no sign-in or redirect"
+)
+FIX_TAMPERING = "the keys function puts it right within the hour; find out in CloudTrail who changed it"
 
 
-class Unreadable(Exception):
+class FetchError(Exception):
     pass
 
 
@@ -30,10 +38,10 @@ class _KeySet(msgspec.Struct):
     keys: list[dict[str, Any]]
 
 
-class PublicSide:
+class PublicDocuments:
     def __init__(self, issuer: str) -> None:
         self.issuer = issuer
-        self.clock_ahead: float | None = None  # of the server's, by its last Date header
+        self.clock_ahead: float | None = None  # seconds ahead of the server's last Date header
 
     def keys(self, url: str) -> list[dict[str, Any]]:
         return self._fetch(url, _KeySet).keys
@@ -43,21 +51,25 @@ class PublicSide:
         if urlsplit(self.issuer).port and not is_loopback(self.issuer):
             yield check.failed("AWS takes no issuer with a port", "serve the issuer on port 443")
         try:
-            document = self._fetch(self.issuer + DISCOVERY_PATH, dict[str, Any])
-            if flaws := flaws_in_document(document, self.issuer):
-                message = f"clouds will refuse the discovery document: {'; '.join(flaws)}"
+            document = self._fetch(routes.GET_OPENID_CONFIGURATION.url(self.issuer), dict[str, Any])
+            if problems := problems_in_document(document, self.issuer):
+                message = f"clouds will refuse the discovery document: {'; '.join(problems)}"
                 yield check.failed(
-                    message, f"use the stack's Issuer output as the URL. If it is that, {REPAIR}"
+                    message, f"use the stack's Issuer output as the URL. If it is that, {FIX_TAMPERING}"
                 )
                 return
             keys = self.keys(document["jwks_uri"])
-        except Unreadable as problem:
-            yield check.failed(str(problem), REACH)
+        except FetchError as problem:
+            yield check.failed(str(problem), FIX_REACHABILITY)
             return
         if not 0 < len(keys) <= MAX_KEYS:
-            yield check.failed(f"{len(keys)} keys are published, and clouds take 1 to {MAX_KEYS}", REPAIR)
+            yield check.failed(
+                f"{len(keys)} keys are published, and clouds take 1 to {MAX_KEYS}", FIX_TAMPERING
+            )
         elif not all(map(usable_by_clouds, keys)):
-            yield check.failed("a published key is not RSA with a kid, `use: sig` and no `key_ops`", REPAIR)
+            yield check.failed(
+                "a published key is not RSA with a kid, `use: sig` and no `key_ops`", FIX_TAMPERING
+            )
         else:
             yield check.ok(f"the document and its {len(keys)} keys are as AWS, Google and Entra need them")
 
@@ -65,21 +77,23 @@ class PublicSide:
         started = time.monotonic()
         try:
             pool = pool_for(url, trusting(None) if url.startswith("https:") else None)
-            reply = pool.request("GET", url, timeout=FETCH_TIMEOUT, redirect=False, preload_content=False)
+            reply = pool.request(
+                "GET", url, timeout=FETCH_TIMEOUT_SECONDS, redirect=False, preload_content=False
+            )
             with reply:
                 body = reply.read(MAX_KEY_SET)
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise Unreadable(f"{url} could not be fetched ({type(error).__name__})") from None
+            raise FetchError(f"{url} could not be fetched ({type(error).__name__})") from None
         if (date := parsedate_tz(reply.headers.get("date"))) and "age" not in reply.headers:
             self.clock_ahead = time.time() - mktime_tz(date)
         if reply.status != 200:
-            raise Unreadable(f"{url} answered {reply.status}, where a cloud needs 200")
-        if time.monotonic() - started > FETCH_TIMEOUT:
-            raise Unreadable(f"{url} took longer than the {FETCH_TIMEOUT} s that AWS waits")
+            raise FetchError(f"{url} answered {reply.status}, where a cloud needs 200")
+        if time.monotonic() - started > FETCH_TIMEOUT_SECONDS:
+            raise FetchError(f"{url} took longer than the {FETCH_TIMEOUT_SECONDS} s that AWS waits")
         try:
             return msgspec.json.decode(body, type=schema)
         except (ValueError, RecursionError):
-            raise Unreadable(f"{url} is not the JSON document that belongs there") from None
+            raise FetchError(f"{url} is not the JSON document that belongs there") from None
 
 
 def check_clock(ahead: float | None) -> Finding:

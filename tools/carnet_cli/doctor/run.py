@@ -13,10 +13,10 @@ from carnet.policy.compiled import unpack
 from carnet.policy.model import Policy
 from carnet_agent.commands.failures import CommandError
 from carnet_cli.doctor.exchange import unreadable_trust
-from carnet_cli.doctor.findings import PATIENCE, Check, Finding
+from carnet_cli.doctor.findings import AWS_CLIENT_CONFIG, Check, Finding
 from carnet_cli.doctor.keys import check_keys
-from carnet_cli.doctor.public import PublicSide, check_clock
-from carnet_cli.doctor.roles import Accounts, check_aws
+from carnet_cli.doctor.public import PublicDocuments, check_clock
+from carnet_cli.doctor.roles import IamClients, check_aws
 from carnet_cli.doctor.sources import check_source
 from carnet_cli.operator import BrokerError, Operator
 from carnet_cli.template_values import select_identities
@@ -39,7 +39,7 @@ def check_deployment(
         fix = "apply a policy, or give --policy FILE"
         return [*findings, Check("clouds", "trust").unchecked("there is no policy to check it against", fix)]
     roles = select_identities(broker.policy, AwsIdentity, template_values)
-    accounts = Accounts(operator.session, profiles, via_role)
+    accounts = IamClients(operator.session, profiles, via_role)
     return [*findings, *check_aws(roles, broker.issuer, accounts), *unreadable_trust(broker.policy)]
 
 
@@ -53,7 +53,7 @@ class _BrokerChecks:
         stack = yield from self._call(Check("operator", self.operator.url), routes.DESCRIBE_STACK)
         ahead = time.time() - stack.now if stack else None
         self.issuer = stack.issuer if stack else self.issuer
-        public = PublicSide(self.issuer)
+        public = PublicDocuments(self.issuer)
         yield from public.check_discovery()
         yield check_clock(ahead if stack else public.clock_ahead)
         if not stack:
@@ -61,7 +61,7 @@ class _BrokerChecks:
                 yield Check(name, "all").unchecked("only an operator may read them", "see `operator` above")
             return
         if ring := (yield from self._call(Check("keys", "all"), routes.LIST_KEYS)):
-            kms = self.operator.session.client("kms", region_name=stack.region, config=PATIENCE)
+            kms = self.operator.session.client("kms", region_name=stack.region, config=AWS_CLIENT_CONFIG)
             yield from check_keys(ring, stack, public, kms)
         yield from self._sources(stack.now)
 

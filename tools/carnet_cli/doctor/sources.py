@@ -1,4 +1,4 @@
-"""Each source's keys, as the broker holds them and as the source serves them, and its bridge."""
+"""Checks each source's keys, both at the broker and at the source, and checks its bridge."""
 
 from carnet.api.schemas.admin import SourceView
 from carnet.authn.key_fetch import fetch_keys
@@ -9,12 +9,13 @@ from carnet.common.limits import MINUTE, SOURCE_KEYS_FRESH
 from carnet.sources.base import Source, TokenSource
 from carnet.sources.key_settings import InlineKeys, PushedKeys
 from carnet_cli.doctor.findings import Check, Finding
+from carnet_cli.output import ago
 
-FETCH_TIMEOUT = 8
-STALE = 3 * SOURCE_KEYS_FRESH  # two scheduled refreshes have failed
-SILENT = 10 * MINUTE  # as the stack's alarm has it; a bridge speaks every minute
+FETCH_TIMEOUT_SECONDS = 8
+KEYS_STALE_SECONDS = 3 * SOURCE_KEYS_FRESH  # two scheduled refreshes have failed
+BRIDGE_SILENT_SECONDS = 10 * MINUTE  # the same as the stack's alarm; a bridge reports every minute
 
-_OPEN_UP = (
+_FIX_KEY_FETCH = (
     "check `issuer`, `keys` and `ca_pem` in the policy. The broker calls from the internet, anonymously: "
     "for a private cluster, use `keys: {type: pushed}` and a bridge"
 )
@@ -37,21 +38,21 @@ def _keys(check: Check, source: TokenSource, view: SourceView, applied_at: int, 
     if isinstance(source.keys, PushedKeys):
         if view.keys_as_of is None:
             return check.failed("no keys have been pushed, so every token is refused", _start_bridge(source))
-        return check.ok(f"pushed {_ago(view.keys_as_of, now)}")
+        return check.ok(f"pushed {ago(view.keys_as_of, now)}")
 
-    copy = "has no copy" if view.keys_as_of is None else f"last fetched them {_ago(view.keys_as_of, now)}"
-    is_fresh = view.keys_as_of is not None and now - view.keys_as_of <= STALE
+    copy = "has no copy" if view.keys_as_of is None else f"last fetched them {ago(view.keys_as_of, now)}"
+    is_fresh = view.keys_as_of is not None and now - view.keys_as_of <= KEYS_STALE_SECONDS
     try:
-        served = fetch_keys(source, FETCH_TIMEOUT)
+        served = fetch_keys(source, FETCH_TIMEOUT_SECONDS)
     except Unavailable as fault:
         cause = f" ({fault.detail['cause']})" if "cause" in fault.detail else ""
         report = check.warning if is_fresh else check.failed
-        return report(f"from here, {fault.message}{cause}; the broker {copy}", _OPEN_UP)
+        return report(f"from here, {fault.message}{cause}; the broker {copy}", _FIX_KEY_FETCH)
     if not served.keys:
         fix = "check that the URL serves public signing keys: RSA of 2048 bits or more, EC or EdDSA"
         return check.failed("the source serves no key that can verify a token", fix)
-    if not is_fresh and now - max(applied_at, view.keys_as_of or 0) > STALE:
-        return check.failed(f"they can be fetched from here, but the broker {copy}", _OPEN_UP)
+    if not is_fresh and now - max(applied_at, view.keys_as_of or 0) > KEYS_STALE_SECONDS:
+        return check.failed(f"they can be fetched from here, but the broker {copy}", _FIX_KEY_FETCH)
     if not is_fresh:
         message = f"the source serves {len(served.keys)} from here, and the broker has yet to fetch them"
         return check.unchecked(message, "run this again after a request, or in 5 minutes")
@@ -59,23 +60,19 @@ def _keys(check: Check, source: TokenSource, view: SourceView, applied_at: int, 
 
 
 def _bridge(check: Check, source: Source, view: SourceView, now: int) -> Finding:
-    if view.reporter_seen_at is not None and now - view.reporter_seen_at <= SILENT:
-        return check.ok(f"{view.reporter} was heard {_ago(view.reporter_seen_at, now)}")
+    if view.reporter_seen_at is not None and now - view.reporter_seen_at <= BRIDGE_SILENT_SECONDS:
+        return check.ok(f"{view.reporter} was heard {ago(view.reporter_seen_at, now)}")
     heard = (
         "never been heard"
         if view.reporter_seen_at is None
         else f"been silent for {format_duration(now - view.reporter_seen_at)}"
     )
-    if not isinstance(source, TokenSource):  # a scheduler need not speak while nothing changes
+    if not isinstance(source, TokenSource):  # a scheduler reports only when something changes
         return check.warning(
             f"the reporter has {heard}", "check it, if allocations have started or ended since"
         )
     return check.failed(f"it has {heard}, so ended allocations still get credentials", _start_bridge(source))
 
 
-def _start_bridge(source: Source | TokenSource) -> str:
+def _start_bridge(source: Source) -> str:
     return f"read the bridge's log, or start one with a token from `carnet agents token {source.reported_by}`"
-
-
-def _ago(moment: int, now: int) -> str:
-    return f"{format_duration(max(now - moment, 0))} ago"

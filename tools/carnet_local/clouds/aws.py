@@ -19,19 +19,19 @@ from msgspec import Meta, Struct, field
 from werkzeug import Request, Response
 
 from carnet.common.limits import HOUR, MINUTE
-from carnet.identities.aws import AwsIdentity
+from carnet.identities.aws import PARTITIONS, AwsIdentity
 from carnet_authoring.trust import iam
 from carnet_authoring.trust.aws import (
     AUTHORIZED_BY_IDP,
-    Provider,
+    AwsProvider,
     Role,
     actions_needed,
     aws_trust,
-    home_of,
+    partition_and_account,
     provider_arn,
     provider_name,
 )
-from carnet_authoring.trust.targets import Target
+from carnet_authoring.trust.targets import TrustTarget
 from carnet_local.clouds.stand_in import CloudError, Fault, StandIn
 from carnet_local.clouds.verifier import BadToken, CloudVerifier, TokenProblem, VerifiedToken
 
@@ -43,7 +43,7 @@ ALGORITHMS = ("RS256", "RS384", "RS512", "ES256", "ES384", "ES512")
 MAX_SKEW_SECONDS = 5 * MINUTE
 
 _CLAIM = "https://aws.amazon.com/"
-_REGION_OF = {"aws": "us-east-1", "aws-cn": "cn-north-1", "aws-us-gov": "us-gov-west-1"}
+_REGION_OF = {"aws": "us-east-1"} | {name: one.default_region for name, one in PARTITIONS.items()}
 
 _Name = Annotated[str, Meta(pattern=r"(?a)\A[\w+=,.@-]{2,64}\Z")]
 _Duration = Annotated[int, Meta(ge=900, le=43200)]
@@ -142,7 +142,7 @@ class AwsStandIn(StandIn[AwsIdentity]):
         return self._issue(session, role.id, audience)
 
     def _issue(self, session: RoleSession, role_id: str, audience: str) -> Response:
-        partition, account = home_of(session.role_arn)
+        partition, account = partition_and_account(session.role_arn)
         with self._lock:
             assumed = sts_backends[account][partition].assume_role(
                 _REGION_OF[partition], session.name, session.role_arn, session.policy, session.seconds, None
@@ -170,16 +170,16 @@ class AwsStandIn(StandIn[AwsIdentity]):
         error = {"Type": blame, "Code": failure.code, "Message": failure.message}
         return _xml(failure.status, "ErrorResponse", {"Error": error, "RequestId": uuid4()})
 
-    def _generate(self, targets: list[Target[AwsIdentity]]) -> dict[str, Any]:
+    def _generate(self, targets: list[TrustTarget[AwsIdentity]]) -> dict[str, Any]:
         trust = aws_trust(targets, self.verifier.issuer)
         accounts = [account for account in trust.accounts if account.partition in _REGION_OF]
         providers = {account.provider.arn: account.provider for account in accounts}
         return providers | {role.arn: role for account in accounts for role in account.roles}
 
-    def _install(self, changed: dict[str, Provider | Role]) -> None:
+    def _install(self, changed: dict[str, AwsProvider | Role]) -> None:
         _remove(changed)
         for arn, thing in changed.items():
-            if isinstance(thing, Provider):
+            if isinstance(thing, AwsProvider):
                 _iam(arn).create_open_id_connect_provider(thing.url, [], thing.audiences, [])
             else:
                 _add_role(thing)
@@ -191,7 +191,7 @@ class AwsStandIn(StandIn[AwsIdentity]):
 def _audience(call: _Call, token: VerifiedToken, claims: _AwsClaims) -> str:
     """Checks the token against the provider in the role's account."""
     provider = _iam(call.RoleArn).open_id_providers.get(
-        provider_arn(*home_of(call.RoleArn), token.claims.iss)
+        provider_arn(*partition_and_account(call.RoleArn), token.claims.iss)
     )
     audiences = [claims.azp] if claims.azp else token.audiences
     if provider is None:
@@ -215,7 +215,7 @@ def _trusting_role(session: RoleSession, issuer: str, audience: str, *, named_by
         "aws:TagKeys": list(session.tags),
         **{f"aws:RequestTag/{key}": [value] for key, value in session.tags.items()},
     }
-    request = iam.Request(provider_arn(*home_of(session.role_arn), issuer), context)
+    request = iam.IamRequest(provider_arn(*partition_and_account(session.role_arn), issuer), context)
     role = next(
         (one for one in list(_iam(session.role_arn).roles.values()) if one.arn == session.role_arn), None
     )
@@ -230,13 +230,13 @@ def _trust_of(role: Any) -> dict[str, Any]:
 
 
 def _iam(arn: str) -> Any:
-    partition, account = home_of(arn)
+    partition, account = partition_and_account(arn)
     return iam_backends[account][partition]
 
 
 def _add_role(role: Role) -> None:
     """Avoids moto's `create_role`, which scans all roles at each call. A policy can name thousands."""
-    partition, account = home_of(role.arn)
+    partition, account = partition_and_account(role.arn)
     role_id = random_role_id(account)
     _iam(role.arn).roles[role_id] = MotoRole(
         account,
@@ -254,7 +254,7 @@ def _add_role(role: Role) -> None:
 
 def _remove(arns: Collection[str]) -> None:
     """Removes providers and roles. A role is matched by its name, which is unique in an account."""
-    names = {(home_of(arn), arn.rpartition("/")[2]) for arn in arns if ":role/" in arn}
+    names = {(partition_and_account(arn), arn.rpartition("/")[2]) for arn in arns if ":role/" in arn}
     for arn in arns:
         _iam(arn).delete_open_id_connect_provider(arn)
     for partition, account in {home for home, _ in names}:

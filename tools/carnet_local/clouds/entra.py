@@ -12,7 +12,7 @@ from werkzeug.exceptions import NotFound
 from carnet.common.limits import HOUR, MINUTE
 from carnet.identities.azure import AzureIdentity
 from carnet_authoring.trust.azure import MAX_CREDENTIALS, Application, azure_trust
-from carnet_authoring.trust.targets import Target
+from carnet_authoring.trust.targets import TrustTarget
 from carnet_local.clouds.stand_in import CloudError, Fault, StandIn, json_reply
 from carnet_local.clouds.verifier import BadToken, CloudVerifier, TokenProblem, VerifiedToken
 
@@ -107,7 +107,7 @@ class EntraStandIn(StandIn[AzureIdentity]):
         }
         return json_reply(error, failure.status)
 
-    def _generate(self, targets: list[Target[AzureIdentity]]) -> dict[str, Any]:
+    def _generate(self, targets: list[TrustTarget[AzureIdentity]]) -> dict[str, Any]:
         applications = azure_trust(targets, self.verifier.issuer).applications
         return {
             f"{application.tenant_id}/{application.client_id}": application for application in applications

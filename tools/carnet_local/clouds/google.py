@@ -16,12 +16,12 @@ from carnet_authoring.trust.gcp import (
     IMPERSONATOR,
     SUBJECT_IN,
     SUBJECT_STARTS,
-    Provider,
-    ServiceAccount,
+    GcpProvider,
+    GcpServiceAccount,
     gcp_trust,
     principal,
 )
-from carnet_authoring.trust.targets import Target
+from carnet_authoring.trust.targets import TrustTarget
 from carnet_local.clouds.stand_in import CloudError, Fault, StandIn, json_reply
 from carnet_local.clouds.storage import CloudStorage
 from carnet_local.clouds.verifier import BadToken, CloudVerifier, VerifiedToken
@@ -58,8 +58,8 @@ class GoogleStandIn(StandIn[GcpIdentity]):
     def __init__(self, verifier: CloudVerifier) -> None:
         super().__init__(verifier)
         self.iam_url = ""
-        self.providers: dict[str, Provider] = {}
-        self.service_accounts: dict[str, ServiceAccount] = {}
+        self.providers: dict[str, GcpProvider] = {}
+        self.service_accounts: dict[str, GcpServiceAccount] = {}
         self.tokens: dict[str, GoogleToken] = {}
         self.storage = CloudStorage(self._storage_user)
         self.objects = self.storage.objects
@@ -160,14 +160,14 @@ class GoogleStandIn(StandIn[GcpIdentity]):
         }
         return json_reply({"error": error}, status)
 
-    def _generate(self, targets: list[Target[GcpIdentity]]) -> dict[str, Any]:
+    def _generate(self, targets: list[TrustTarget[GcpIdentity]]) -> dict[str, Any]:
         trust = gcp_trust(targets, self.verifier.issuer)
         providers = {provider.name: provider for provider in trust.providers}
         return providers | {account.email: account for account in trust.service_accounts}
 
-    def _install(self, changed: dict[str, Provider | ServiceAccount]) -> None:
+    def _install(self, changed: dict[str, GcpProvider | GcpServiceAccount]) -> None:
         for name, thing in changed.items():
-            if isinstance(thing, Provider):
+            if isinstance(thing, GcpProvider):
                 self.providers[name] = thing
             else:
                 self.service_accounts[name] = thing
@@ -177,7 +177,7 @@ class GoogleStandIn(StandIn[GcpIdentity]):
         self.service_accounts.clear()
 
 
-def _check_provider(provider: Provider, token: VerifiedToken) -> None:
+def _check_provider(provider: GcpProvider, token: VerifiedToken) -> None:
     claims, own = token.claims, f"//iam.googleapis.com/{provider.name}"
     if claims.iss != provider.oidc.issuer_uri:
         raise CloudError(400, "invalid_grant", "the token's issuer is not the provider's")

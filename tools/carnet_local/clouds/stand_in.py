@@ -19,7 +19,13 @@ from werkzeug.exceptions import HTTPException
 from carnet.common.errors import Refusal
 from carnet.identities.gcp import GcpIdentity
 from carnet.policy.model import Policy
-from carnet_authoring.trust.targets import Cloud, Declared, Selection, Target, select
+from carnet_authoring.trust.targets import (
+    CloudIdentity,
+    DeclaredIdentity,
+    TrustSelection,
+    TrustTarget,
+    select,
+)
 from carnet_local.clouds.verifier import CloudVerifier
 
 MAX_HANG_SECONDS = 60
@@ -51,8 +57,8 @@ class _ActiveFault:
     over: Event = field(default_factory=Event)
 
 
-class StandIn(ABC, Generic[Cloud]):
-    kind: type[Cloud]
+class StandIn(ABC, Generic[CloudIdentity]):
+    kind: type[CloudIdentity]
     faults: dict[Fault, tuple[int, str]]  # the status and the code that this cloud has for each
 
     def __init__(self, verifier: CloudVerifier) -> None:
@@ -61,7 +67,7 @@ class StandIn(ABC, Generic[Cloud]):
         self.verifier = verifier
         self._lock = RLock()
         self._active_fault = _ActiveFault()
-        self._selection: Selection[Cloud] = Selection()
+        self._selection: TrustSelection[CloudIdentity] = TrustSelection()
         self._generated: dict[str, Any] = {}
 
     def fail(self, fault: Fault | None, times: int | None = None, at: str = "") -> None:
@@ -73,7 +79,7 @@ class StandIn(ABC, Generic[Cloud]):
         with self._lock:
             self._remove_all()
             self._generated = {}
-            self._selection = select(policy, self.kind, {}) if policy else Selection()
+            self._selection = select(policy, self.kind, {}) if policy else TrustSelection()
             self._apply()
 
     def reset(self) -> None:
@@ -95,7 +101,7 @@ class StandIn(ABC, Generic[Cloud]):
     def _trust_new_subject(self, subject: str, resource: str = "") -> None:
         """Adds trust for a new subject of a templated identity, as `carnet trust --set` would."""
         with self._lock:
-            found = [_target(declared, subject, resource) for declared in self._selection.waiting]
+            found = [_target(declared, subject, resource) for declared in self._selection.missing_values]
             if new := [target for target in found if target and target not in self._selection.targets]:
                 self._selection.targets.extend(new)
                 self._apply()
@@ -129,7 +135,7 @@ class StandIn(ABC, Generic[Cloud]):
     def _error(self, request: Request, failure: CloudError) -> Response: ...
 
     @abstractmethod
-    def _generate(self, targets: list[Target[Cloud]]) -> dict[str, Any]:
+    def _generate(self, targets: list[TrustTarget[CloudIdentity]]) -> dict[str, Any]:
         """The objects in the output of `carnet trust`, by name."""
 
     @abstractmethod
@@ -143,14 +149,16 @@ def json_reply(body: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(body), status, mimetype="application/json")
 
 
-def _target(declared: Declared[Cloud], subject: str, resource: str) -> Target[Cloud] | None:
+def _target(
+    declared: DeclaredIdentity[CloudIdentity], subject: str, resource: str
+) -> TrustTarget[CloudIdentity] | None:
     values = declared.values_in(subject, resource)
     if values is None:
         return None
-    if isinstance(declared.identity, GcpIdentity) and not set(declared.needs) <= set(values):
-        # The exchange comes first, and does not yet say which service account is meant.
+    if isinstance(declared.identity, GcpIdentity) and not set(declared.required_variables) <= set(values):
+        # Google's token exchange comes before impersonation, and does not name the service account.
         alone = replace(declared.identity, service_account=None)
-        declared = Declared(declared.trust_domain, declared.workload, declared.name, alone)
+        declared = DeclaredIdentity(declared.trust_domain, declared.workload, declared.name, alone)
     with suppress(Refusal):
-        return declared.fill({name: values[name] for name in declared.needs if name in values})
+        return declared.fill({name: values[name] for name in declared.required_variables if name in values})
     return None

@@ -12,7 +12,7 @@ from carnet.common.errors import Unavailable
 from carnet.common.limits import MINUTE
 from carnet.common.urls import DISCOVERY_PATH
 from carnet.runtime import http
-from carnet_authoring.trust.discovery import FETCH_TIMEOUT, flaws_in_document, usable_by_clouds
+from carnet_authoring.trust.discovery import FETCH_TIMEOUT_SECONDS, problems_in_document, usable_by_clouds
 
 KEY_CACHE_SECONDS = 5 * MINUTE
 
@@ -91,7 +91,7 @@ class CloudVerifier:
 
     def _fetch_keys(self) -> dict[str, jwt.PyJWK]:
         document = _fetch(self.issuer + DISCOVERY_PATH)
-        if flaws_in_document(document, self.issuer):
+        if problems_in_document(document, self.issuer):
             raise BadToken(TokenProblem.NO_KEYS)
         published = _fetch(document["jwks_uri"]).get("keys", [])
         return {jwk["kid"]: jwt.PyJWK(jwk) for jwk in published if usable_by_clouds(jwk)}
@@ -99,7 +99,7 @@ class CloudVerifier:
 
 def _fetch(url: str) -> dict[str, Any]:
     try:
-        reply = http.request("GET", url, what="the issuer", timeout=FETCH_TIMEOUT)
+        reply = http.request("GET", url, what="the issuer", timeout=FETCH_TIMEOUT_SECONDS)
         if reply.status == 200:
             return msgspec.json.decode(reply.body, type=dict[str, Any])
     except (Unavailable, msgspec.DecodeError):
