@@ -15,7 +15,7 @@ WRITER = f'{{type: aws, role_arn: "{ROLE}/writer"}}'
 
 @pytest.fixture(scope="module")
 def past(module_stack, module_platform):
-    """A few requests, by what became of them."""
+    """A few requests, by their outcome."""
     stack, platform = module_stack, module_platform
     many = (
         workload(f"lab/{n}", where=f"{{namespace: lab, job: job-{n}}}", identity="far") for n in range(300)

@@ -16,7 +16,7 @@ from carnet.api.schemas.public import JWT_TYPE, TOKEN_EXCHANGE
 from tests.support.demo import assert_shows_the_main_job
 
 CARNET = Path(sys.executable).with_name("carnet")
-# A user's own settings, any of which would break the run if it were heeded. Nothing listens on port 9.
+# A user's own settings, any of which would break the run if it were used. Nothing listens on port 9.
 USERS_OWN = {
     "AWS_PROFILE": "no-such-profile",
     "AWS_SESSION_TOKEN": "stale",

@@ -1,4 +1,4 @@
-"""`carnet doctor`: healthy, blind, and before a stack that someone has tampered with."""
+"""`carnet doctor`: on a healthy stack, without permissions, and on a stack that was tampered with."""
 
 import json
 import time

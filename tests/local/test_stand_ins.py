@@ -1,4 +1,4 @@
-"""The stand-ins are worth something only if they refuse. The issuer here signs whatever a test wants."""
+"""The stand-in clouds refuse what the real ones refuse. The issuer here signs whatever a test wants."""
 
 import time
 from functools import partial

@@ -15,7 +15,9 @@ from carnet_cli.output import confirm, print_json, print_table, progress, say, t
 group = typer.Typer(no_args_is_help=True, epilog="Example: carnet allocations list --status running")
 app = typer.Typer()
 app.add_typer(
-    group, name="allocations", help="List, register and stop allocations (running instances of workloads)."
+    group,
+    name="allocations",
+    help="List, register and stop allocations. An allocation is one run of a workload.",
 )
 
 SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help="The name of a source in the policy.")]

@@ -61,7 +61,7 @@ def audit(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show the audit records that match all the given filters, oldest first.
+    """Search the audit log. Prints the records that match all the given filters, oldest first.
 
     With --follow, --json prints each record on one line.
 

@@ -50,7 +50,10 @@ def block(
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Refuse a workload, identity, source, key, allocation or token, until it is unblocked."""
+    """Take access away until `carnet unblock`.
+
+    The target is a workload, identity, source, key, allocation or token.
+    """
     operator = Operator(url)
     token = UnverifiedToken.parse(read_token(token_file)) if token_file else None
     target = choose_block(

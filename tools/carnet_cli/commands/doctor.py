@@ -49,8 +49,9 @@ def doctor(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Check discovery, keys, sources, bridges, AWS roles and the clock, and show how to fix each problem.
+    """Check a deployment, and show how to fix problems.
 
+    It checks discovery, keys, sources, bridges, AWS roles and the clock.
     A check that your credentials do not allow is reported as unchecked. Exits 1 if a check fails.
 
     Example: carnet doctor --via-role OrganizationAccountAccessRole

@@ -59,7 +59,7 @@ def explain(
     url: OptionalUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Show why a request is allowed or refused, and how to fix it. Exits 0 only if it is allowed.
+    """Show why a request is allowed or refused. For a refusal, show the fix. Exits 0 only if allowed.
 
     Give a token and an identity, or the id of a request that the broker has answered.
 

@@ -76,8 +76,9 @@ def import_manifests(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Write a policy, cloud roles and Secrets from CredentialsRequests and EKS service accounts.
+    """Import OpenShift and EKS cloud identities.
 
+    Writes a policy, cloud roles and Secrets from CredentialsRequests and EKS service accounts.
     It needs no broker, cluster or credentials, and lists what it cannot import.
 
     Example: carnet import requests/ --source shop --trust-domain fern.example

@@ -35,7 +35,7 @@ def init(
         typer.Option(help="A JWKS file with the platform's public keys, to copy into the policy."),
     ] = None,
 ) -> None:
-    """Write a first policy that admits the workload of a sample token. The token is not stored.
+    """Write a first policy from a sample token. It admits that token's workload; the token is not stored.
 
     Example: carnet init --token-file token.jwt --trust-domain fern.example
     """

@@ -27,7 +27,10 @@ def demo(
         ),
     ] = None,
 ) -> None:
-    """Show Carnet issuing and refusing credentials, with real SDKs. Needs no cloud account or network."""
+    """Show Carnet issuing and refusing credentials.
+
+    It uses real SDKs on a local stack, and needs no cloud account or network.
+    """
     require_local_extra()
     sample = demo_sample()
     if save and (taken := [name for name in sample.files if (save / name).exists()]):
@@ -59,7 +62,7 @@ def dev(
     ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The broker's port. Default: a free one.")] = 0,
 ) -> None:
-    """Run the broker and stand-in clouds on this machine until Ctrl-C. Nothing is saved."""
+    """Run the broker and stand-in clouds on this machine. Ctrl-C stops them, and discards their state."""
     loaded = load_policy(policy) if policy else None
     for warning in loaded.warnings if loaded else []:
         warn(str(warning))

@@ -48,7 +48,9 @@ def snippet(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Print a job, pod, workflow or script that runs a command with an identity. Needs no broker.
+    """Print the settings that give a workload an identity.
+
+    The result is a job, pod, workflow or script that runs a command. Needs no broker.
 
     Example: carnet snippet nomad --policy policy.yaml --identity writer
     --url https://id.fern.example -- aws s3 ls

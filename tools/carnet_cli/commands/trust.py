@@ -37,7 +37,7 @@ Only = Annotated[
 
 @group.callback()
 def trust() -> None:
-    """Generate the configuration that makes a cloud trust Carnet. Needs no broker or credentials.
+    """Print the settings that make a cloud trust Carnet. Needs no broker or credentials.
 
     Example: carnet trust aws --policy policy.yaml --issuer https://id.fern.example
     """
