@@ -1,4 +1,4 @@
-"""Where tokens come from, and the way to the broker."""
+"""Where tokens come from, and how the agent reaches the broker."""
 
 import base64
 import json

@@ -75,7 +75,7 @@ def test_running_sdks_pick_up_renewed_credentials(machine, inside):
         assert list(map(role_of, clients)) == ["writer", "reader"]
         bucket.blob(f"turn-{turn}").upload_from_string("text")
         seen |= {google_credentials.token, *(session.get_credentials().access_key for session in sessions)}
-        machine.advance(2 * 3600)  # past the end of all that they hold
+        machine.advance(2 * 3600)  # until all their credentials have expired
         agent.says("issued", times=3 * (turn + 2))
     assert len(seen) == 9
 
@@ -180,6 +180,14 @@ def test_someone_elses_aws_config_is_not_overwritten(machine):
     assert process.wait() == 1
     assert "was not written by the agent" in process.err
     assert text_of(machine / "mine") == "[default]\nregion = eu-north-1\n"
+
+
+def test_an_agent_that_writes_only_tokens_does_not_import_the_identity_types(machine):
+    machine.configure({"identity": "vault", "file": "vault.jwt"})
+    process = machine.agent("--once", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in process.ok().err.splitlines()}
+    assert "carnet_agent.cache" in imported
+    assert not imported & {"botocore", "cryptography", "carnet.identities.base"}
 
 
 def test_boto3_runs_credential_process(machine, monkeypatch):

@@ -88,7 +88,7 @@ def test_after_a_suspend_it_renews_with_the_new_platform_token(machine):
 
 
 @pytest.mark.parametrize("wrong_by", [3 * 3600, -3 * 3600])
-def test_a_wrong_clock_neither_delays_renewal_nor_hammers(machine, wrong_by):
+def test_a_wrong_clock_neither_delays_renewal_nor_causes_extra_requests(machine, wrong_by):
     offset = machine.stack._offset + wrong_by
     machine.put("clock", str(offset))
     machine.configure(VAULT)
@@ -96,12 +96,12 @@ def test_a_wrong_clock_neither_delays_renewal_nor_hammers(machine, wrong_by):
         agent = machine.ready_agent()
         machine.put("clock", str(offset + 1801))
         agent.says("issued", times=2)
-        machine.put("clock", str(offset - 3600))  # set back: what was worked out from it is void
+        machine.put("clock", str(offset - 3600))  # set back, so the renewal time is no longer valid
         agent.says("issued", times=3).stop()
     assert len(requests) == 3
 
 
-def test_a_reboot_with_the_broker_away_starts_the_command_and_then_recovers(machine):
+def test_a_reboot_during_an_outage_starts_the_command_and_then_recovers(machine):
     machine.configure(
         {"identity": "vault", "file": "run/vault.jwt"},
         {"identity": "consul", "env": True},
@@ -188,7 +188,7 @@ def test_a_refusal_at_start_runs_nothing(machine):
     assert not (machine / "ran").exists()
 
 
-def test_a_refused_identity_is_not_hammered_and_spoils_no_other(machine, make_agent, caplog):
+def test_a_refused_identity_is_retried_slowly_and_affects_no_other(machine, make_agent, caplog):
     agent = make_agent({"identity": "admin", "file": "admin.jwt"}, {"identity": "brief", "file": "brief.jwt"})
     with machine.gateway() as requests:
         for _ in range(300):

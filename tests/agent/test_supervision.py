@@ -1,4 +1,4 @@
-"""A supervised command behaves as it would alone, and hears of new credentials as it asked to."""
+"""A supervised command behaves as it would alone, and gets the signal or restart that it asked for."""
 
 import os
 import pty
@@ -84,7 +84,7 @@ os.execv(sys.argv[1], sys.argv[1:])
     process = machine.exec(["vault"], *python(asks_first), stdin=theirs, before=python(take_terminal))
     os.write(ours, b"terminal\n")
     process.says("hello terminal").says("started")
-    # Held back, the agent would forward its copy only after the command has taken its own.
+    # The agent is paused, so a wrongly forwarded SIGINT would arrive separately, after the command's own.
     process.send(signal.SIGSTOP)
     os.write(ours, b"\x03")
     process.says("SIGINT").send(signal.SIGCONT).send(signal.SIGTERM)

@@ -38,7 +38,7 @@ class MainLoop:
     def __init__(
         self, config: AgentConfig, command: Sequence[str], *, once: bool, wait: float | None
     ) -> None:
-        """`wait` is the most seconds until every output is written. With `once`, nothing is renewed."""
+        """`wait` is the time-out, in seconds, for getting ready. With `once`, nothing is renewed."""
         self._agent = CredentialAgent(config, time.time)
         self._command = SupervisedCommand(command, parse_duration(config.kill_timeout)) if command else None
         self._ready_file = files.absolute(config.ready_file) if config.ready_file else None
@@ -53,7 +53,7 @@ class MainLoop:
         self._agent.restore()
         restored = self._step_result([])
         self._in_background(self._watch_signals)
-        self._in_background(self._renew_forever)
+        self._in_background(self._run_steps)
         started = self._start_up(restored)
         if isinstance(started, ReceivedSignal):
             return -started.number
@@ -135,7 +135,7 @@ class MainLoop:
         while True:
             self._events.put(supervisor.next_signal())
 
-    def _renew_forever(self) -> None:
+    def _run_steps(self) -> None:
         while True:
             result = self._step_result(self._agent.step())
             self._events.put(result)

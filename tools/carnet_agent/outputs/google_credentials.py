@@ -5,7 +5,6 @@ from pathlib import Path
 import msgspec
 
 from carnet.api.schemas.public import Signed
-from carnet.identities import gcp
 from carnet.identities.facts import OutputKind
 from carnet_agent.identity_types import require_kind
 from carnet_agent.outputs.base import Rendered
@@ -13,6 +12,8 @@ from carnet_agent.outputs.plain_token import secret_of
 
 
 def render(path: Path, signed: Signed) -> Rendered:
+    from carnet.identities import gcp  # most agents never load the identity types
+
     require_kind(signed, OutputKind.GOOGLE_CREDENTIALS)
     settings, token_file = signed.settings, Path(f"{path}.jwt")
     impersonation_url = None
