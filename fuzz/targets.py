@@ -9,7 +9,6 @@ import base64
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 import jsonpatch
@@ -22,7 +21,7 @@ from carnet.admission.review import allow, changes_for
 from carnet.admission.settings import ClusterSettings
 from carnet.api.request import Request
 from carnet.api.route import NoBody
-from carnet.api.routes import ROUTES
+from carnet.api.routes import EXCHANGE_TOKEN, ISSUE_BATCH, ROUTES
 from carnet.authn.jws import UnverifiedToken
 from carnet.authn.key_sets import ALGORITHMS, KeySet
 from carnet.authn.proofs import verify_proof
@@ -45,12 +44,10 @@ from carnet_authoring.policy_file import parse_policy
 from fuzz import seeds
 from fuzz.seeds import ISSUER, NOW
 
-_ROUTES = [route for route in ROUTES.values() if route.body is not NoBody]
 _READERS = [
-    read_exchange,
-    read_batch,
-    *(partial(Request.json, schema=route.body) for route in _ROUTES if not route.is_form),
-    *(partial(Request.form, schema=route.body) for route in _ROUTES if route.is_form),
+    (EXCHANGE_TOKEN, read_exchange),
+    (ISSUE_BATCH, read_batch),
+    *((route, Request.decoded_body) for route in ROUTES.values() if route.body is not NoBody),
 ]
 _PLATFORM_KEYS = KeySet.parse({"keys": [seeds.PLATFORM_JWK]})
 _CLUSTER = ClusterSettings(ISSUER, "carnet", "app", "registry.example/carnet")
@@ -69,9 +66,9 @@ def request(data: bytes) -> bool:
     context = {"requestId": "1", "http": {"method": "POST", "sourceIp": "127.0.0.1"}}
     event = {"requestContext": context, "routeKey": "POST /", "rawPath": "/", "isBase64Encoded": True}
     text = data.decode(errors="replace")
-    sent = Request(event | {"body": base64.b64encode(data), "headers": {"authorization": text}}, NOW)
-    accepts(UnverifiedToken.parse, sent.bearer)
-    return sum(accepts(read, sent) for read in _READERS) > 0
+    sent = event | {"body": base64.b64encode(data), "headers": {"authorization": text}}
+    accepts(UnverifiedToken.parse, Request(sent, ISSUE_BATCH, NOW).bearer)
+    return sum(accepts(read, Request(sent, route, NOW)) for route, read in _READERS) > 0
 
 
 def token(data: bytes) -> bool:

@@ -132,7 +132,7 @@ def _parameter(name: str, place: str) -> Json:
 def _successes(route: Route[Any, Any]) -> Json:
     content = _as_json(_ref(route.reply))
     if route.reply is str:
-        content = {documents.type_of(documents.ROOTS): {"schema": {"type": "string"}}}
+        content = {documents.content_type(documents.ROOTS): {"schema": {"type": "string"}}}
     if route.function != "discovery":
         return {"200": {"description": "Done.", "content": content}}
     headers = {name: {"required": True, "schema": {"type": "string"}} for name in ("Cache-Control", "ETag")}

@@ -23,15 +23,14 @@ import botocore.session
 
 # Importing these reads no setting and makes no client, so every instance still starts cold.
 PRELOADED = (
+    "carnet.admission.webhook",
+    "carnet.agents.handlers",
+    "carnet.api.operators",
+    "carnet.issuing.handlers",
+    "carnet.keys.admin",
+    "carnet.keys.events",
     "carnet.policy.service",
     "carnet.revocation.service",
-    "carnet.agents.attestation",
-    "carnet.issuing.exchange",
-    "carnet.agents.reporting",
-    "carnet.keys.rotation",
-    "carnet.api.router",
-    "carnet.keys.admin",
-    "carnet.api.schemas.admin",
 )
 
 

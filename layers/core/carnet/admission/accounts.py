@@ -1,4 +1,4 @@
-"""An account for each app. The webhook names it and the bridge makes it, so both ask here."""
+"""A service account for each app. The webhook and the bridge both get its name from here."""
 
 import hashlib
 
@@ -11,7 +11,7 @@ KEEP_ACCOUNT = "carnet/keep-account"
 
 
 def account_name(app: str) -> str:
-    """A label's value may hold capitals and `_`, and a name may not. The two forms never meet."""
+    """`app-NAME`, or `app.HASH` if the label's value is not legal in a name. The two can never be equal."""
     plain = f"app-{app}"
     return plain if DNS_NAME.allows(plain) else f"app.{hashlib.sha256(app.encode()).hexdigest()[:32]}"
 
@@ -20,7 +20,7 @@ def app_of(labels: dict[str, str], annotations: dict[str, str], app_label: str) 
     return None if annotations.get(KEEP_ACCOUNT) == "true" else labels.get(app_label) or None
 
 
-def give_account(controller: Controller, app_label: str) -> Changes:
+def patch_account(controller: Controller, app_label: str) -> Changes:
     changes = Changes()
     app = app_of(controller.labels, controller.annotations, app_label)
     current = controller.spec.template.spec.service_account_name

@@ -23,7 +23,7 @@ _KNOWN = [*(PREFIX + kind for kind in KINDS), SKIP, *_CHOICES]
 
 @dataclass
 class PodAnnotations:
-    # By kind and container. The container "" stands for each that has no list of its own.
+    # Identities, by kind and container. The container "" means every one that has no list of its own.
     lists: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     required: set[str] = field(default_factory=set)  # named at least once without the optional mark
     skipped: set[str] = field(default_factory=set)
@@ -47,7 +47,7 @@ class PodAnnotations:
         return sorted({name for names in lists if self.as_profiles(names) for name in names})
 
 
-def asks_anything(annotations: dict[str, str]) -> bool:
+def has_carnet_annotation(annotations: dict[str, str]) -> bool:
     return any(key.startswith(PREFIX) and key != KEEP_ACCOUNT for key in annotations)
 
 

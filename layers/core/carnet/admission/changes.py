@@ -8,7 +8,7 @@ from carnet.common.errors import Code, Refusal
 
 
 class Denial(Refusal):
-    """Told to whoever made the object, inside a 200. Any other failure is an HTTP error."""
+    """Refuses the object. Kubernetes expects this inside a 200; any other failure is an HTTP error."""
 
     def __init__(self, message: str, code: Code = Code.INVALID_REQUEST) -> None:
         super().__init__(code, message)

@@ -10,12 +10,12 @@ from carnet.admission.settings import (
     OUTPUT_FOLDER,
     TOKEN_FOLDER,
     ClusterSettings,
-    Setting,
+    ContainerSetting,
     google_file,
     google_path,
     settings_for,
 )
-from carnet.admission.sidecar import FIRST_FETCH, RENEWER, agent_containers, agent_outputs
+from carnet.admission.sidecar import INIT_CONTAINER, SIDECAR_CONTAINER, agent_containers, agent_outputs
 from carnet.common.errors import quoted
 from carnet.common.limits import HOUR
 
@@ -23,11 +23,11 @@ MAX_CONTAINERS = 200
 TOKEN_LIFE = HOUR  # not 3607 s, which an API server stretches to a year
 
 
-def equip(pod: Pod, cluster: ClusterSettings) -> Changes:
+def patch_pod(pod: Pod, cluster: ClusterSettings) -> Changes:
     spec, changes = pod.spec, Changes()
     groups = {"initContainers": spec.init_containers or [], "containers": spec.containers}
     names = [container.name for container in chain(*groups.values())]
-    if sum(name not in (FIRST_FETCH, RENEWER) for name in names) > MAX_CONTAINERS:
+    if sum(name not in (INIT_CONTAINER, SIDECAR_CONTAINER) for name in names) > MAX_CONTAINERS:
         raise Denial(f"a pod with carnet/ annotations may have {MAX_CONTAINERS} containers")
     requested = read_annotations(pod.metadata.annotations or {}, names)
     if not requested.lists:
@@ -36,9 +36,9 @@ def equip(pod: Pod, cluster: ClusterSettings) -> Changes:
     volumes = _add_volumes(pod, requested, cluster, changes)
     for group, containers in groups.items():
         for position, container in enumerate(containers):
-            if container.name not in (FIRST_FETCH, RENEWER):
+            if container.name not in (INIT_CONTAINER, SIDECAR_CONTAINER):
                 settings = list(settings_for(container.name, requested, cluster.broker))
-                _equip_container(f"/spec/{group}/{position}", container, settings, volumes, changes)
+                _patch_container(f"/spec/{group}/{position}", container, settings, volumes, changes)
 
     # Last, since it moves the positions used above. They go first, so that init containers find their files.
     if OUTPUT_FOLDER in volumes:
@@ -68,7 +68,7 @@ def _add_volumes(
     for folder, (stem, volume) in wanted.items():
         # A volume of the user's that happens to have our name stays theirs.
         candidates = chain([stem], (f"{stem}-{number}" for number in count(2)))
-        names[folder] = next(name for name in candidates if _holds(existing.get(name, volume), volume))
+        names[folder] = next(name for name in candidates if _is_same(existing.get(name, volume), volume))
         if names[folder] not in existing:
             added.append({"name": names[folder], **volume})
     changes.extend("/spec/volumes", pod.spec.volumes, added)
@@ -89,17 +89,21 @@ def _add_google_files(
     return items
 
 
-def _holds(found: object, wanted: object) -> bool:
+def _is_same(found: object, wanted: object) -> bool:
     """Equal, but for the defaults that the API server fills in between two calls."""
     if isinstance(found, dict) and isinstance(wanted, dict):
-        return all(_holds(found.get(key), value) for key, value in wanted.items())
+        return all(_is_same(found.get(key), value) for key, value in wanted.items())
     if isinstance(found, list) and isinstance(wanted, list):
-        return len(found) == len(wanted) and all(map(_holds, found, wanted))
+        return len(found) == len(wanted) and all(map(_is_same, found, wanted))
     return found == wanted
 
 
-def _equip_container(
-    path: str, container: Container, settings: list[Setting], volumes: dict[str, str], changes: Changes
+def _patch_container(
+    path: str,
+    container: Container,
+    settings: list[ContainerSetting],
+    volumes: dict[str, str],
+    changes: Changes,
 ) -> None:
     def warn(problem: str) -> None:
         changes.warnings.append(f"container {quoted(container.name)} {problem}")
@@ -111,8 +115,8 @@ def _equip_container(
             warn(f"keeps its own {taken[0]}, so its SDK will not use Carnet")
             continue
         variables |= setting.variables | setting.defaults
-        if rivals := [name for name in setting.beaten_by if name in own]:
-            warn(f"sets {' and '.join(rivals)}, which an SDK prefers to Carnet's settings")
+        if overriding := [name for name in setting.overridden_by if name in own]:
+            warn(f"sets {' and '.join(overriding)}, which an SDK prefers to Carnet's settings")
         if not container.env_from and (missing := [name for name in setting.needs if name not in own]):
             warn(f"must set {' and '.join(missing)}, as in the policy's identity")
     added = [{"name": name, "value": value} for name, value in variables.items() if name not in own]

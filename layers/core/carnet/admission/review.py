@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import msgspec
 
-from carnet.admission.accounts import give_account
-from carnet.admission.annotations import asks_anything
+from carnet.admission.accounts import patch_account
+from carnet.admission.annotations import has_carnet_annotation
 from carnet.admission.changes import Changes, Denial
 from carnet.admission.objects import (
     AdmissionReply,
@@ -18,7 +18,7 @@ from carnet.admission.objects import (
     Pod,
     Status,
 )
-from carnet.admission.pods import equip
+from carnet.admission.pods import patch_pod
 from carnet.admission.settings import ClusterSettings
 from carnet.common.errors import Code
 from carnet.common.schema import decode_json
@@ -40,10 +40,12 @@ _TEMPLATE_WRITES = {
 def changes_for(request: AdmissionRequest, cluster: Callable[[], ClusterSettings]) -> Changes:
     """`cluster` is called only when needed, so a pod that asks for nothing waits on no policy."""
     write = None if request.sub_resource else (request.kind.group, request.kind.kind, request.operation)
-    if write == ("", "Pod", "CREATE") and asks_anything(_object(request, Named).metadata.annotations or {}):
-        return equip(_object(request, Pod), cluster())
+    if write == ("", "Pod", "CREATE") and has_carnet_annotation(
+        _object(request, Named).metadata.annotations or {}
+    ):
+        return patch_pod(_object(request, Pod), cluster())
     if write in _TEMPLATE_WRITES and (app_label := cluster().app_label):
-        return give_account(_object(request, Controller), app_label)
+        return patch_account(_object(request, Controller), app_label)
     return Changes()
 
 

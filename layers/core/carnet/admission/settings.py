@@ -19,7 +19,7 @@ _AWS_BEFORE_ROUTE = (*_AWS_FIRST, "AWS_PROFILE", "AWS_CONTAINER_CREDENTIALS_RELA
 
 
 class ClusterSettings(NamedTuple):
-    """All that the webhook knows beyond the object in hand."""
+    """All that the webhook knows, apart from the object under review."""
 
     broker: str
     audience: str
@@ -27,13 +27,13 @@ class ClusterSettings(NamedTuple):
     agent_image: str
 
 
-class Setting(NamedTuple):
+class ContainerSetting(NamedTuple):
     """What one container gets for one kind of identity."""
 
     folder: str
-    variables: dict[str, str] = {}  # all or none: half of them would mix the user's set-up with ours
-    defaults: dict[str, str] = {}
-    beaten_by: tuple[str, ...] = ()
+    variables: dict[str, str] = {}  # all or none, so that they never mix with the user's own
+    defaults: dict[str, str] = {}  # each is added unless the container sets it
+    overridden_by: tuple[str, ...] = ()  # variables that an SDK prefers to ours
     needs: tuple[str, ...] = ()  # what only the policy knows, so the user must give it
 
 
@@ -56,37 +56,39 @@ def google_file(broker: str, identity: str) -> str:
     return json.dumps(broker_account(broker, identity, TOKEN_FILE))
 
 
-def settings_for(container: str, requested: PodAnnotations, broker: str) -> Iterator[Setting]:
+def settings_for(container: str, requested: PodAnnotations, broker: str) -> Iterator[ContainerSetting]:
     if aws := requested.of("aws", container):
         yield _aws_profile(aws[0]) if requested.as_profiles(aws) else _aws_route(aws[0], broker)
     if gcp := requested.of("gcp", container):
         path = f"{TOKEN_FOLDER}/{google_path(gcp[0])}"
-        yield Setting(
+        yield ContainerSetting(
             TOKEN_FOLDER,
             {"GOOGLE_APPLICATION_CREDENTIALS": path},
             defaults={"CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE": path},
         )
     if azure := requested.of("azure", container):
-        yield Setting(
+        yield ContainerSetting(
             OUTPUT_FOLDER,
             {"AZURE_FEDERATED_TOKEN_FILE": output_path("azure", azure[0])},
             defaults={"AZURE_AUTHORITY_HOST": "https://login.microsoftonline.com/"},
-            beaten_by=("AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PATH"),
+            overridden_by=("AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PATH"),
             needs=("AZURE_CLIENT_ID", "AZURE_TENANT_ID"),
         )
     if requested.of("files", container):
-        yield Setting(OUTPUT_FOLDER)
+        yield ContainerSetting(OUTPUT_FOLDER)
 
 
-def _aws_route(identity: str, broker: str) -> Setting:
+def _aws_route(identity: str, broker: str) -> ContainerSetting:
     variables = {
         "AWS_CONTAINER_CREDENTIALS_FULL_URI": routes.GET_AWS_CREDENTIALS.url(broker, identity=identity),
         "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": TOKEN_FILE,
     }
-    return Setting(TOKEN_FOLDER, variables, beaten_by=_AWS_BEFORE_ROUTE)
+    return ContainerSetting(TOKEN_FOLDER, variables, overridden_by=_AWS_BEFORE_ROUTE)
 
 
-def _aws_profile(identity: str) -> Setting:
+def _aws_profile(identity: str) -> ContainerSetting:
     # The first Go SDK and the second JavaScript one read a config file only when told to.
     defaults = {"AWS_PROFILE": file_name(identity), "AWS_SDK_LOAD_CONFIG": "1"}
-    return Setting(OUTPUT_FOLDER, {"AWS_CONFIG_FILE": AWS_CONFIG_FILE}, defaults, beaten_by=_AWS_FIRST)
+    return ContainerSetting(
+        OUTPUT_FOLDER, {"AWS_CONFIG_FILE": AWS_CONFIG_FILE}, defaults, overridden_by=_AWS_FIRST
+    )

@@ -15,7 +15,7 @@ from carnet.admission.settings import (
     output_path,
 )
 
-FIRST_FETCH, RENEWER = "carnet-init", "carnet-agent"
+INIT_CONTAINER, SIDECAR_CONTAINER = "carnet-init", "carnet-agent"
 
 
 def agent_outputs(requested: PodAnnotations) -> list[dict[str, Any]]:
@@ -61,8 +61,8 @@ def agent_containers(
 
     # The renewer requires nothing: if it restarts after one identity was withdrawn, the others must go on.
     return [
-        container(FIRST_FETCH, requested.required, "--once"),
-        container(RENEWER, set()) | {"restartPolicy": "Always"},
+        container(INIT_CONTAINER, requested.required, "--once"),
+        container(SIDECAR_CONTAINER, set()) | {"restartPolicy": "Always"},
     ]
 
 

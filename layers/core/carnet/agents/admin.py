@@ -1,4 +1,4 @@
-"""Admitting, listing and removing agents."""
+"""The operator's routes for agents: join tokens, the list, bans and evictions."""
 
 import secrets
 from typing import Literal
@@ -8,8 +8,15 @@ from msgspec.structs import replace
 from carnet.agents.agent_ids import conforms, namespace
 from carnet.agents.rules import handle_of
 from carnet.allocations.store import agents_by_id
-from carnet.api.operator_call import OperatorCall
-from carnet.api.schemas.admin import AgentPage, AgentRemoved, AgentView, JoinTokenReply, JoinTokenRequest
+from carnet.api.operators import OperatorCall
+from carnet.api.schemas.admin import (
+    AgentPage,
+    AgentRemoved,
+    AgentRequest,
+    AgentView,
+    JoinTokenReply,
+    JoinTokenRequest,
+)
 from carnet.common.durations import format_duration
 from carnet.common.errors import Code, Refusal, quoted
 from carnet.common.limits import MAX_JOIN_TOKEN_LIFE
@@ -32,7 +39,7 @@ def make_join_token(call: OperatorCall, request: JoinTokenRequest) -> JoinTokenR
     def attempt() -> JoinTokenReply | None:
         token, suffix = JOIN_TOKEN_PREFIX + secrets.token_hex(32), secrets.token_hex(16)
         expires_at, agent_id = int(call.now) + request.ttl, namespace(policy, attestor) + suffix
-        call.line.agent_id, call.line.expires_at = agent_id, expires_at
+        call.audit.agent_id, call.audit.expires_at = agent_id, expires_at
         record = JoinToken(attestor=attestor, suffix=suffix, expires_at=expires_at)
         write = put(layout.join_token(handle_of(attestor, token)), record, replacing=None, now=call.now)
         return JoinTokenReply(token, agent_id, expires_at) if call.table.commit(write) else None
@@ -40,19 +47,30 @@ def make_join_token(call: OperatorCall, request: JoinTokenRequest) -> JoinTokenR
     return until_committed(attempt)
 
 
-def list_agents(call: OperatorCall, cursor: str | None) -> AgentPage:
+def list_agents(call: OperatorCall) -> AgentPage:
     policy = call.policy_index().policy
-    agents, last = call.table.page(Agent, layout.AGENTS, call.now, after=cursor)
+    agents, last = call.table.page(Agent, layout.AGENTS, call.now, after=call.query.get("cursor"))
     return AgentPage([_view(policy, agent) for agent in agents], last)
 
 
-def remove(call: OperatorCall, agent_id: str, status: Literal["banned", "evicted"]) -> AgentRemoved:
-    """The record stays, since bans, spent evidence and placements hang on it."""
+def ban(call: OperatorCall, request: AgentRequest) -> AgentRemoved:
+    return _remove(call, request.agent_id, "banned")
+
+
+def evict(call: OperatorCall, request: AgentRequest) -> AgentRemoved:
+    return _remove(call, request.agent_id, "evicted")
+
+
+def _remove(call: OperatorCall, agent_id: str, status: Literal["banned", "evicted"]) -> AgentRemoved:
+    """Also drops the keys that it pushed.
+
+    Its record stays: bans, used evidence and placements refer to it.
+    """
     policy, now = call.policy_index().policy, call.now
 
     def attempt() -> AgentRemoved | None:
         agent = agents_by_id(call.table, [agent_id], now)[agent_id]
-        call.line.agent_id = agent.agent_id
+        call.audit.agent_id = agent.agent_id
         if agent.status == "banned" and status == "evicted":
             raise Refusal(Code.AGENT_BANNED, "this agent is banned, and a ban is for good")
         claim_key = layout.agent_id(agent.agent_id)
@@ -66,7 +84,7 @@ def remove(call: OperatorCall, agent_id: str, status: Literal["banned", "evicted
             )
         pushes = pushed.sources if pushed else {}
         kept = {source: push for source, push in pushes.items() if push.agent != agent.handle}
-        # Written even if nothing is dropped, so that a push which lands meanwhile makes us look again.
+        # Written even if nothing is dropped, so that a concurrent push makes this transaction retry.
         writes.append(put(layout.PUSHED_HEAD, PushedHead(sources=kept), replacing=pushed, now=now))
         if not call.table.commit(*writes):
             return None

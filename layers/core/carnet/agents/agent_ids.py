@@ -1,4 +1,4 @@
-"""Agent IDs, which lie under `/spire/agent/<attestor>/` so that no workload can be taken for an agent."""
+"""Agent IDs. They are under `/spire/agent/<attestor>/`, so that no workload can be mistaken for an agent."""
 
 from carnet.authn.caller import Caller
 from carnet.common import names
@@ -16,6 +16,7 @@ def namespace(policy: Policy, attestor: str) -> str:
 
 
 def conforms(policy: Policy, agent: Agent) -> bool:
+    """Whether the agent's ID is in its attestor's namespace."""
     return agent.agent_id.startswith(namespace(policy, agent.attestor))
 
 
@@ -26,7 +27,7 @@ def may_keep_id(policy: Policy, agent: Agent) -> bool:
 
 def id_from_token(policy: Policy, name: str, attestor: JwtAttestor, host: Caller, handle: str) -> str:
     if attestor.path is None:
-        # An ARN or a `sub` is no legal segment, and cleaning one could make it someone else's.
+        # An ARN or a `sub` may not be a legal segment. Cleaning it could give another host's ID.
         return namespace(policy, name) + (
             host.allocation if names.SEGMENT.allows(host.allocation) else handle
         )
@@ -34,7 +35,7 @@ def id_from_token(policy: Policy, name: str, attestor: JwtAttestor, host: Caller
 
 
 def choose_id(policy: Policy, attestor: str, wanted: str, known: Agent | None) -> str:
-    """`wanted` is what today's policy would call the agent."""
+    """The ID to give the agent: `wanted`, or its old one if `agent_ids: enforce_new` lets it keep that."""
     keeps_old = (
         known and known.status == "active" and not conforms(policy, known) and may_keep_id(policy, known)
     )
@@ -46,7 +47,7 @@ def choose_id(policy: Policy, attestor: str, wanted: str, known: Agent | None) -
 
 
 def refuse_if_reserved(index: PolicyIndex, attestor: str, agent_id: str) -> None:
-    """Holds in every mode."""
+    """Refuses an ID that could be a workload's or another attestor's, whatever `agent_ids` is set to."""
     parts = names.split_spiffe_id(agent_id)
     if parts is None or not parts[1] or len(agent_id) > MAX_AGENT_ID:
         raise _refused(agent_id, f"is not a SPIFFE ID with a path, of up to {MAX_AGENT_ID} bytes")

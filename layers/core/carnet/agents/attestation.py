@@ -1,18 +1,24 @@
-"""Attestation: evidence and a key become an agent. One transaction spends the evidence and takes the ID."""
+"""Attestation: evidence and a key become an agent. One transaction uses up the evidence and takes the ID."""
 
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from carnet.agents import agent_ids
-from carnet.agents.rules import admit_token, check_first_use, check_host, handle_of, id_warning
+from carnet.agents.rules import (
+    admit_token,
+    check_evidence_not_blocked,
+    check_first_use,
+    check_host_not_stopped,
+    handle_of,
+    id_warning,
+)
 from carnet.api.schemas.audit import AuditRecord
 from carnet.api.schemas.public import AttestReply, AttestRequest
 from carnet.authn.authenticator import Authenticator
 from carnet.authn.proofs import Proof
 from carnet.common.errors import Code, Refusal, quoted
 from carnet.policy.model import JwtAttestor
-from carnet.revocation.blocks import blocks_on_caller, refuse_if_blocked
 from carnet.storage import layout
 from carnet.storage.head import HeadState
 from carnet.storage.records import Agent, AgentIdClaim, Evidence, Record
@@ -20,8 +26,11 @@ from carnet.storage.table import ItemKey, Snapshot, Write, put, until_committed
 
 
 @dataclass(frozen=True)
-class _Shown:
-    """Evidence, as far as it can be judged without the table. A join token has only its handle."""
+class _CheckedEvidence:
+    """Evidence, after the checks that do not need the table.
+
+    Of a join token, only the handle is known yet.
+    """
 
     handle: str
     single_use: bool = True
@@ -30,65 +39,65 @@ class _Shown:
 
 
 def attest(
-    authenticator: Authenticator, request: AttestRequest, proof: Proof, line: AuditRecord, now: float
+    authenticator: Authenticator, request: AttestRequest, proof: Proof, audit: AuditRecord, now: float
 ) -> AttestReply:
     def attempt() -> AttestReply | None:
-        shown, view, snapshot = authenticator.head.authenticate(
-            lambda view: _examine(authenticator, view, request, line, now), now
+        checked, state, snapshot = authenticator.head.verify_and_read(
+            lambda state: _check_evidence(authenticator, state, request, audit, now), now
         )
-        known = snapshot[layout.agent(shown.handle)]
-        line.policy_version, line.agent_id = view.index.version, known.agent_id if known else None
-        agent = _admit(view, snapshot, request.attestor, shown, proof, now)
+        known = snapshot[layout.agent(checked.handle)]
+        audit.policy_version, audit.agent_id = state.index.version, known.agent_id if known else None
+        agent = _admit(state, snapshot, request.attestor, checked, proof, now)
         record = put(layout.agent(agent.handle), agent, replacing=known, now=now)
         if not authenticator.head.table.commit(record, *_claim_id(authenticator, agent, known, now)):
             return None
-        line.agent_id, line.warning = agent.agent_id, id_warning(view.index.policy, agent)
-        return AttestReply(agent.agent_id, agent.handle, line.warning)
+        audit.agent_id, audit.warning = agent.agent_id, id_warning(state.index.policy, agent)
+        return AttestReply(agent.agent_id, agent.handle, audit.warning)
 
     return until_committed(attempt)
 
 
-def _examine(
-    authenticator: Authenticator, view: HeadState, request: AttestRequest, line: AuditRecord, now: float
-) -> tuple[_Shown, list[ItemKey[Record]]]:
-    policy, name = view.index.policy, request.attestor
+def _check_evidence(
+    authenticator: Authenticator, state: HeadState, request: AttestRequest, audit: AuditRecord, now: float
+) -> tuple[_CheckedEvidence, list[ItemKey[Record]]]:
+    policy, name = state.index.policy, request.attestor
     if name not in policy.attestors:
         raise Refusal(Code.UNKNOWN_ATTESTOR, "the policy has no attestor of that name")
-    line.target = {"attestor": name}
+    audit.target = {"attestor": name}
     attestor = policy.attestors[name]
     if not isinstance(attestor, JwtAttestor):
         handle = handle_of(name, request.evidence.strip())
-        return _Shown(handle), [layout.agent(handle), layout.join_token(handle)]
-    claimed, host = authenticator.verify_token(view, request.evidence, line, now, attestor)
+        return _CheckedEvidence(handle), [layout.agent(handle), layout.join_token(handle)]
+    claimed, host = authenticator.verify_token(state, request.evidence, audit, now, attestor)
     evidence = admit_token(policy, attestor, claimed.source, host)
     handle = handle_of(name, host.source, host.allocation)
     wanted_id = agent_ids.id_from_token(policy, name, attestor, host, handle)
     keys: list[ItemKey[Record]] = [layout.agent(handle), layout.allocation(host.source, host.allocation)]
-    return _Shown(handle, attestor.once, evidence, wanted_id), keys
+    return _CheckedEvidence(handle, attestor.once, evidence, wanted_id), keys
 
 
 def _admit(
-    view: HeadState, snapshot: Snapshot, attestor: str, shown: _Shown, proof: Proof, now: float
+    state: HeadState, snapshot: Snapshot, attestor: str, checked: _CheckedEvidence, proof: Proof, now: float
 ) -> Agent:
-    policy, known, evidence = view.index.policy, snapshot[layout.agent(shown.handle)], shown.evidence
-    check_first_use(known, proof, single_use=shown.single_use, spent_by_eviction=evidence is None)
+    policy, known, evidence = state.index.policy, snapshot[layout.agent(checked.handle)], checked.evidence
+    check_first_use(known, proof, single_use=checked.single_use, spent_by_eviction=evidence is None)
     suffix = None
     if evidence:
-        refuse_if_blocked(view.blocks, blocks_on_caller(evidence.source, evidence.allocation, evidence.via))
-        check_host(snapshot[layout.allocation(evidence.source, evidence.allocation)])
+        check_evidence_not_blocked(evidence, state.blocks)
+        check_host_not_stopped(snapshot[layout.allocation(evidence.source, evidence.allocation)])
     else:
-        # The agent's record is the mark that the token is spent, and lets its own key repeat the call.
-        grounds = known or snapshot[layout.join_token(shown.handle)]
-        if grounds is None:
+        # The agent's record marks the token as used. The same key may still repeat the call.
+        join_token_or_agent = known or snapshot[layout.join_token(checked.handle)]
+        if join_token_or_agent is None:
             raise Refusal(
                 Code.EVIDENCE_REFUSED, "the join token is unknown, has expired, or is another attestor's"
             )
-        suffix = grounds.suffix
-    wanted_id = shown.wanted_id or f"{agent_ids.namespace(policy, attestor)}{suffix}"
+        suffix = join_token_or_agent.suffix
+    wanted_id = checked.wanted_id or f"{agent_ids.namespace(policy, attestor)}{suffix}"
     agent_id = agent_ids.choose_id(policy, attestor, wanted_id, known)
-    agent_ids.refuse_if_reserved(view.index, attestor, agent_id)
+    agent_ids.refuse_if_reserved(state.index, attestor, agent_id)
     return Agent(
-        handle=shown.handle,
+        handle=checked.handle,
         agent_id=agent_id,
         attestor=attestor,
         key=proof.key,
@@ -100,6 +109,7 @@ def _admit(
 
 
 def _claim_id(authenticator: Authenticator, agent: Agent, known: Agent | None, now: float) -> list[Write]:
+    """The writes that reserve the agent's ID, and release its old one. Refuses an ID that another holds."""
     new_key, old_key = layout.agent_id(agent.agent_id), layout.agent_id((known or agent).agent_id)
     claims = authenticator.head.table.read([new_key, old_key], now)
     holder, old = claims[new_key], claims[old_key]

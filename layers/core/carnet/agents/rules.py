@@ -1,4 +1,4 @@
-"""Who may become an agent, whether one still is, and whom it may speak for."""
+"""The pure rules for agents: who may become one, whether one is still active, and whom it may act for."""
 
 import hashlib
 
@@ -18,11 +18,15 @@ from carnet.storage.records import Agent, Allocation, Evidence
 
 
 def handle_of(attestor: str, *evidence: str) -> str:
-    """The key of an agent's record. It owes nothing to the agent's ID, so it survives a change of ID."""
+    """The key of an agent's record: a hash of its attestor and evidence.
+
+    It stays the same if the ID changes.
+    """
     return hashlib.sha256(msgspec.json.encode([attestor, *evidence])).hexdigest()
 
 
 def admit_token(policy: Policy, attestor: JwtAttestor, source: TokenSource, host: Caller) -> Evidence:
+    """Refuses a verified token that does not match the attestor's rule. Returns what to store about it."""
     if mismatches := where_mismatches(policy.sources[attestor.source], attestor.where, host.attributes):
         raise Refusal(
             Code.EVIDENCE_REFUSED, "the token does not match the attestor's rule", mismatches=mismatches
@@ -33,6 +37,10 @@ def admit_token(policy: Policy, attestor: JwtAttestor, source: TokenSource, host
 
 
 def check_first_use(known: Agent | None, proof: Proof, *, single_use: bool, spent_by_eviction: bool) -> None:
+    """Refuses evidence that cannot be used again.
+
+    `known` is the agent that it has admitted before, if any.
+    """
     if known is None:
         return
     if known.status == "banned":
@@ -45,17 +53,15 @@ def check_first_use(known: Agent | None, proof: Proof, *, single_use: bool, spen
 def check_agent(
     index: PolicyIndex, blocks: frozenset[Block], agent: Agent | None, proof: Proof, now: float
 ) -> Agent:
-    """Each call is judged by today's policy and blocks, not by those of the day it attested."""
+    """Returns `agent` if it may still call.
+
+    The current policy and blocks decide, not those it attested under.
+    """
     if agent is None:
         raise _must_reattest("the broker does not know this agent")
     if agent.key != proof.key:
         raise Refusal(Code.INVALID_PROOF, "the agent's proof is not signed by the key that attested")
-    if agent.status == "banned":
-        raise _banned()
-    if agent.status == "evicted":
-        raise _must_reattest("an operator has evicted this agent")
-    if evidence := agent.evidence:
-        refuse_if_blocked(blocks, blocks_on_caller(evidence.source, evidence.allocation, evidence.via))
+    check_not_revoked(agent, blocks)
     _check_evidence(index.policy, agent, now)
     if not may_keep_id(index.policy, agent):
         raise _must_reattest("this agent's ID is no longer allowed")
@@ -63,8 +69,22 @@ def check_agent(
     return agent
 
 
-def check_host(host: Allocation | None) -> None:
-    """`host` is the allocation whose token attested."""
+def check_not_revoked(agent: Agent, blocks: frozenset[Block]) -> None:
+    """Refuses an agent that is banned or evicted, or whose evidence is blocked."""
+    if agent.status == "banned":
+        raise _banned()
+    if agent.status == "evicted":
+        raise _must_reattest("an operator has evicted this agent")
+    if agent.evidence:
+        check_evidence_not_blocked(agent.evidence, blocks)
+
+
+def check_evidence_not_blocked(evidence: Evidence, blocks: frozenset[Block]) -> None:
+    refuse_if_blocked(blocks, blocks_on_caller(evidence.source, evidence.allocation, evidence.via))
+
+
+def check_host_not_stopped(host: Allocation | None) -> None:
+    """`host` is the allocation whose token the agent attested with."""
     if host and host.status == "stopped":
         raise Refusal(Code.ALLOCATION_STOPPED, "the allocation that this agent runs in has been stopped")
 
@@ -85,7 +105,10 @@ def check_reporter(policy: Policy, agent: Agent, source: str) -> None:
 
 
 def caller_for(policy: Policy, agent: Agent, allocation: Allocation | None) -> Caller:
-    """An allocation that is another agent's looks the same as one that does not exist."""
+    """The caller that an agent acts for. Refuses unless the allocation is placed on this agent.
+
+    The refusal is the same for another agent's allocation as for one that does not exist.
+    """
     source = policy.sources.get(allocation.source) if allocation else None
     placed_here = allocation is not None and allocation.agent == agent.handle
     if (

@@ -1,4 +1,4 @@
-"""How an allocation's record changes. Each rule returns the next record, or None to leave it as it is."""
+"""The pure rules for allocations: how a record is made, and how an update changes it."""
 
 import msgspec
 from msgspec.structs import replace
@@ -23,7 +23,8 @@ def named_source(policy: Policy, name: str) -> Source:
     return policy.sources[name]
 
 
-def first_sight(grant: Grant, now: float) -> Allocation:
+def first_seen(grant: Grant, now: float) -> Allocation:
+    """The record for an allocation that asks for a credential before anyone has reported it."""
     caller = grant.caller
     keepable = _fits(caller.attributes) and not holds_token(str(caller.attributes))
     return Allocation(
@@ -41,7 +42,10 @@ def first_sight(grant: Grant, now: float) -> Allocation:
 def running(
     policy: Policy, source_name: str, id_: str, attributes: Attributes, agent: Agent | None, as_of: float
 ) -> Allocation:
-    """What a report or a registration says, checked against the policy."""
+    """The record for a report or a registration of a running allocation.
+
+    Refuses what the policy does not allow.
+    """
     source = named_source(policy, source_name)
     scheduled = source.places_on_agents
     if agent and not scheduled:
@@ -68,35 +72,46 @@ def running(
     )
 
 
-def stopped(policy: Policy, source_name: str, id_: str, by: str, now: float, *, for_good: bool) -> Allocation:
+def stopped(
+    policy: Policy, source_name: str, id_: str, by: str, now: float, *, permanent: bool
+) -> Allocation:
+    """The record of a stop.
+
+    An operator's is `permanent`. A reporter's expires, long after every token has.
+    """
     if not named_source(policy, source_name).names_one_run(legal_allocation_id(id_)):
         message = (
             f"{quoted(id_)} names no single run, and a stop is final: "
             f"use `carnet block --source {source_name} --allocation ID`, which can be lifted"
         )
         raise Refusal(Code.NOT_STOPPABLE, message)
-    expires_at = None if for_good else int(now) + REPORTED_STOP_KEPT
+    expires_at = None if permanent else int(now) + REPORTED_STOP_KEPT
     return Allocation(
         source=source_name, id=id_, status="stopped", since=int(now), stopped_by=by, expires_at=expires_at
     )
 
 
-def merged(known: Allocation | None, news: Allocation) -> Allocation | None:
-    """A stop is final, whatever order the news comes in. Between two placements, the later report wins."""
-    if known is None:
-        return news
-    if news.status == "stopped":
-        if is_stopped(known) and (news.expires_at is not None or known.expires_at is None):
+def merged(stored: Allocation | None, update: Allocation) -> Allocation | None:
+    """The record after `update`, or None if it stays as it is.
+
+    A stop is final, in whatever order updates arrive. Between two placements, the later report wins.
+    """
+    if stored is None:
+        return update
+    if update.status == "stopped":
+        if is_stopped(stored) and (update.expires_at is not None or stored.expires_at is None):
             return None
-        return replace(news, attributes=known.attributes, workload=known.workload, agent=known.agent)
-    if is_stopped(known) or news.reported_at < known.reported_at:
+        return replace(update, attributes=stored.attributes, workload=stored.workload, agent=stored.agent)
+    if is_stopped(stored) or update.reported_at < stored.reported_at:
         return None
-    updated = replace(known, attributes=news.attributes or known.attributes, agent=news.agent or known.agent)
-    # A repeated placement moves the time on, or a delayed report from between the two would win.
-    reaffirmed = updated.agent is not None and news.reported_at > known.reported_at
-    if updated == known and not reaffirmed:
+    updated = replace(
+        stored, attributes=update.attributes or stored.attributes, agent=update.agent or stored.agent
+    )
+    # A repeated placement moves the time on. Otherwise a delayed report, made between the two, would win.
+    repeated = updated.agent is not None and update.reported_at > stored.reported_at
+    if updated == stored and not repeated:
         return None
-    return replace(updated, reported_at=news.reported_at, expires_at=news.expires_at)
+    return replace(updated, reported_at=update.reported_at, expires_at=update.expires_at)
 
 
 def _fits(attributes: Attributes) -> bool:

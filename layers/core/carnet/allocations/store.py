@@ -9,28 +9,28 @@ from carnet.common.errors import Code, Refusal, quoted
 from carnet.policy.model import Policy
 from carnet.storage import layout
 from carnet.storage.records import Agent, Allocation
-from carnet.storage.table import MOST_WRITES, ItemKey, Table, put, until_committed
+from carnet.storage.table import MAX_WRITES, ItemKey, Table, put, until_committed
 
 
-def record_news(table: Table, news: Sequence[Allocation], now: float) -> list[Allocation]:
-    """Merge each into the table, and return the records as they then stand. Safe to repeat."""
-    chunks = (news[start : start + MOST_WRITES] for start in range(0, len(news), MOST_WRITES))
-    return [record for chunk in chunks for record in _record_chunk(table, chunk, now)]
+def merge_into_table(table: Table, updates: Sequence[Allocation], now: float) -> list[Allocation]:
+    """Merge each into the table, and return the resulting records. Safe to repeat."""
+    chunks = (updates[start : start + MAX_WRITES] for start in range(0, len(updates), MAX_WRITES))
+    return [record for chunk in chunks for record in _merge_chunk(table, chunk, now)]
 
 
-def _record_chunk(table: Table, news: Sequence[Allocation], now: float) -> list[Allocation]:
-    keys = [layout.allocation(one.source, one.id) for one in news]
+def _merge_chunk(table: Table, updates: Sequence[Allocation], now: float) -> list[Allocation]:
+    keys = [layout.allocation(one.source, one.id) for one in updates]
 
     def attempt() -> list[Allocation] | None:
-        known = table.read(keys, now)
+        stored = table.read(keys, now)
         changed: dict[ItemKey[Allocation], Allocation] = {}
-        for key, one in zip(keys, news, strict=True):
-            if record := merged(changed.get(key) or known[key], one):
+        for key, one in zip(keys, updates, strict=True):
+            if record := merged(changed.get(key) or stored[key], one):
                 changed[key] = record
-        writes = [put(key, record, replacing=known[key], now=now) for key, record in changed.items()]
+        writes = [put(key, record, replacing=stored[key], now=now) for key, record in changed.items()]
         if writes and not table.commit(*writes):
             return None
-        return [changed.get(key) or known[key] or one for key, one in zip(keys, news, strict=True)]
+        return [changed.get(key) or stored[key] or one for key, one in zip(keys, updates, strict=True)]
 
     return until_committed(attempt)
 
@@ -52,6 +52,7 @@ def agents_by_id(table: Table, agent_ids: Iterable[str], now: float) -> dict[str
 def agents_for_placing(
     table: Table, policy: Policy, agent_ids: Iterable[str], now: float
 ) -> dict[str, Agent]:
+    """Like `agents_by_id`, but refuses a reporter: no allocation may be placed on one."""
     agents = agents_by_id(table, agent_ids, now)
     if reporters := [agent_id for agent_id, agent in agents.items() if is_reporter(policy, agent)]:
         raise Refusal(

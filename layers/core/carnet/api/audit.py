@@ -11,33 +11,35 @@ from carnet.common.errors import Failure, Refusal, Unavailable
 
 
 class AuditTrail:
-    def __init__(self, record: AuditRecord) -> None:
-        self.request = record
+    """The audit records of one request: its own, or for a batch, one for each item."""
+
+    def __init__(self, request: AuditRecord) -> None:
+        self.request = request
         self._items: list[AuditRecord] = []
 
-    def item(self, index: int) -> AuditRecord:
-        """A batch item's own line, which starts from what is known of the request."""
-        self._items.append(replace(self.request, index=index))
-        return self._items[-1]
+    def for_items(self, count: int) -> list[AuditRecord]:
+        """Starts a record for each item of a batch, from what is known of the request."""
+        self._items = [replace(self.request, index=index) for index in range(count)]
+        return self._items
 
     @property
-    def lines(self) -> list[AuditRecord]:
+    def records(self) -> list[AuditRecord]:
         return self._items or [self.request]
 
 
-def note_caller(record: AuditRecord, caller: Caller) -> None:
-    record.source, record.allocation, record.attributes = caller.source, caller.allocation, caller.attributes
+def note_caller(audit: AuditRecord, caller: Caller) -> None:
+    audit.source, audit.allocation, audit.attributes = caller.source, caller.allocation, caller.attributes
 
 
-def note_failure(record: AuditRecord, failure: Failure) -> None:
-    record.outcome = "refused" if isinstance(failure, Refusal) else "unavailable"
+def note_failure(audit: AuditRecord, failure: Failure) -> None:
+    audit.outcome = "refused" if isinstance(failure, Refusal) else "unavailable"
     if workload := failure.detail.get("workload"):
-        record.workload = str(workload)
-    record.code, record.reason, record.detail = failure.code, failure.message, failure.detail or None
+        audit.workload = str(workload)
+    audit.code, audit.reason, audit.detail = failure.code, failure.message, failure.detail or None
 
 
 def as_failure(error: Exception) -> Failure:
-    """A bug fails closed, as a fault. Its text could hold a token, so only its type and place are kept."""
+    """A bug becomes `Unavailable`. Its text could hold a token, so only its type and place are kept."""
     if isinstance(error, Failure):
         return error
     frames = traceback.extract_tb(error.__traceback__)[-5:]

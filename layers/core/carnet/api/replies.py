@@ -10,9 +10,6 @@ from carnet.common.errors import CloudRefusal, Code, Failure, Unavailable
 
 Reply = dict[str, Any]
 
-TOKEN_ROUTE = "POST /v1/token"
-AWS_ROUTE = "GET /v1/aws/credentials/{identity+}"
-
 _NO_SUCH_TARGET = {Code.IDENTITY_NOT_FOUND, Code.AMBIGUOUS_IDENTITY, Code.FORMAT_NOT_ALLOWED}
 _OAUTH_BY_STATUS = {401: "invalid_token", 403: "access_denied", 424: "access_denied"}
 
@@ -25,11 +22,9 @@ def json_reply(body: object, status: int = 200, headers: dict[str, str] | None =
     }
 
 
-def error_reply(request: Request, failure: Failure) -> Reply:
+def error_reply(request: Request[Any], failure: Failure) -> Reply:
     code = failure.code
-    as_oauth = request.route == TOKEN_ROUTE and code not in (Code.UNAVAILABLE, Code.CLOUD_REFUSED)
-    status = 400 if as_oauth else code.status
-    for_aws = request.route == AWS_ROUTE
+    status, for_aws = request.route.status_of(code), request.route.error_style == "aws"
     body = ErrorReply(
         error=_oauth_error(code, status),
         error_description=failure.message,
@@ -46,6 +41,7 @@ def error_reply(request: Request, failure: Failure) -> Reply:
 
 
 def _oauth_error(code: Code, status: int) -> str:
+    """OAuth's nearest name for the failure. `code` in the same reply is the exact one."""
     if code is Code.UNAVAILABLE:
         return "temporarily_unavailable"
     if code is Code.UNSUPPORTED_GRANT_TYPE:

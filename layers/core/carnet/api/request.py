@@ -1,35 +1,39 @@
 """One API Gateway v2 event, read as a request."""
 
 import base64
+from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 from urllib.parse import parse_qsl
 
 import msgspec
 
+from carnet.api.route import Body, Route
 from carnet.common.errors import Code, Refusal
-from carnet.common.limits import KIB, MAX_BODY
+from carnet.common.limits import KIB
 from carnet.common.schema import decode_json
 
-T = TypeVar("T", bound=msgspec.Struct)
+T = TypeVar("T")
 
 MAX_FORM_FIELDS = 50
 
-_fields = cache(msgspec.structs.fields)
+_fields: Callable[[Any], tuple[msgspec.structs.FieldInfo, ...]] = cache(msgspec.structs.fields)
 
 
-class Request:
-    def __init__(self, event: dict[str, Any], now: float) -> None:
+class Request(Generic[Body]):
+    """Nothing in it has been verified, except `iam_caller`."""
+
+    def __init__(self, event: dict[str, Any], route: Route[Body, Any], now: float) -> None:
         self._event = event
+        self.route = route
         self.now = now
         context = event["requestContext"]
         self.id: str = context["requestId"]
-        self.route: str = event["routeKey"]
         self.method: str = context["http"]["method"]
         self.source_ip: str = context["http"]["sourceIp"]
         self.path: str = event["rawPath"]
         self.headers: dict[str, str] = event.get("headers") or {}
-        self.parameters: dict[str, str] = event.get("pathParameters") or {}
+        self.path_parameters: dict[str, str] = event.get("pathParameters") or {}
         self.query: dict[str, str] = event.get("queryStringParameters") or {}
 
     @property
@@ -46,19 +50,24 @@ class Request:
 
     @property
     def bearer(self) -> str:
-        """AWS SDKs send the token with no scheme."""
+        """The token in `Authorization`. The word Bearer is optional, because AWS SDKs leave it out."""
         token = self.authorization("Bearer")
         return self.headers.get("authorization", "") if token is None else token
 
-    def body(self, limit: int = MAX_BODY) -> bytes:
+    def body(self) -> bytes:
+        """Raises `Refusal` if it is larger than the route allows."""
+        limit = self.route.max_body
         text = self._event.get("body") or ""
         data = base64.b64decode(text) if self._event.get("isBase64Encoded") else text.encode(errors="replace")
         if len(data) > limit:
             raise Refusal(Code.TOO_LARGE, f"the body may take {limit // KIB} KiB")
         return data
 
-    def json(self, schema: type[T], limit: int = MAX_BODY) -> T:
-        return decode_json(self.body(limit), schema, Code.INVALID_REQUEST, "the body")
+    def decoded_body(self) -> Body:
+        """The body, as the route's schema. Raises `Refusal` if it does not fit."""
+        if self.route.is_form:
+            return self.form(self.route.body)
+        return decode_json(self.body(), self.route.body, Code.INVALID_REQUEST, "the body")
 
     def form(self, schema: type[T]) -> T:
         try:

@@ -1,4 +1,4 @@
-"""Runs a function's routes, and audits every way out of them."""
+"""Runs a function's handlers, and writes an audit record for every request, however it ends."""
 
 import time
 from collections import Counter
@@ -10,56 +10,71 @@ import msgspec
 from carnet.api.audit import AuditTrail, as_failure, note_failure
 from carnet.api.replies import Reply, error_reply, json_reply
 from carnet.api.request import Request
+from carnet.api.route import Body, Function, NoBody, Result, Route
 from carnet.api.schemas.audit import AUDIT_MARK, AuditRecord
 from carnet.common.errors import Code, Refusal
 from carnet.runtime.telemetry import log, publish_metrics
 
-# Returns the body of a 200, or a whole `Reply`.
-Route = Callable[[Request, AuditTrail], msgspec.Struct | Reply]
+# Returns the body of a 200, or a whole `Reply`. Raises `Refusal` or `Unavailable`.
+Handler = Callable[[Request[Body], AuditTrail], Result | Reply]
 
 _METRIC_BY_OUTCOME = {"issued": "Issued", "refused": "Refused", "unavailable": "Unavailable"}
 
 
 class Router:
-    """API Gateway has matched the route already, so `routeKey` is all there is to look up."""
+    """API Gateway has matched the route already, so this only looks up the event's `routeKey`."""
 
-    def __init__(
-        self, stack: str, function: str, guard: Callable[[Request, AuditTrail], None] | None = None
-    ) -> None:
-        self._stack, self._function, self._guard = stack, function, guard
-        self.routes: dict[str, Route] = {}
+    def __init__(self, stack: str, function: Function) -> None:
+        self._stack, self._function = stack, function
+        self.handlers: dict[str, tuple[Route[Any, Any], Handler[Any, Any]]] = {}
 
-    def route(self, key: str) -> Callable[[Route], Route]:
-        return lambda handler: self.routes.setdefault(key, handler)
+    def add(self, route: Route[Body, Result], handler: Handler[Body, Result]) -> None:
+        """mypy checks the handler's body and reply against the route table."""
+        self.handlers[route.key] = route, handler
 
     def handle(self, event: dict[str, Any]) -> Reply:
+        """The audit records are written before the reply is returned."""
         started = time.perf_counter()
-        request = Request(event, time.time())
-        trail = AuditTrail(AuditRecord(request.id, request.now, request.route, source_ip=request.source_ip))
+        route, handler = self.handlers.get(event["routeKey"]) or self._unknown(event["routeKey"])
+        request = Request(event, route, time.time())
+        trail = AuditTrail(AuditRecord(request.id, request.now, route.key, source_ip=request.source_ip))
         try:
-            reply = self._run(request, trail)
+            self._authorize(request, trail)
+            result = handler(request, trail)
+            reply = result if isinstance(result, dict) else json_reply(result)
         except Exception as error:  # noqa: BLE001 - every exit is audited, and none is a traceback
             failure = as_failure(error)
-            for line in trail.lines:
-                note_failure(line, failure)
+            for audit in trail.records:
+                note_failure(audit, failure)
             reply = error_reply(request, failure)
-        self._record(trail, 1000 * (time.perf_counter() - started))
+        self._write_audit(trail, 1000 * (time.perf_counter() - started))
         reply["headers"]["x-request-id"] = request.id
         return reply
 
-    def _run(self, request: Request, trail: AuditTrail) -> Reply:
-        if self._guard:
-            self._guard(request, trail)
-        if request.route not in self.routes:
-            raise Refusal(Code.NOT_FOUND, "there is no such route")
-        result = self.routes[request.route](request, trail)
-        return result if isinstance(result, dict) else json_reply(result)
+    def _authorize(self, request: Request[Any], trail: AuditTrail) -> None:
+        """Runs before every handler. Only `OperatorRouter` checks here: other handlers verify a token."""
 
-    def _record(self, trail: AuditTrail, milliseconds: float) -> None:
-        for line in trail.lines:
-            line.outcome = line.outcome or "ok"
-            log.info(AUDIT_MARK, extra=msgspec.to_builtins(line))
-        outcomes = Counter(line.outcome for line in trail.lines)
+    def _unknown(self, key: str) -> tuple[Route[Any, Any], Handler[Any, Any]]:
+        def refuse(request: Request[NoBody], trail: AuditTrail) -> Reply:
+            raise Refusal(Code.NOT_FOUND, "there is no such route")
+
+        route = Route(
+            key=key,
+            name="",
+            summary="",
+            function=self._function,
+            security=(),
+            body=NoBody,
+            reply=str,
+            refusals=frozenset(),
+        )
+        return route, refuse
+
+    def _write_audit(self, trail: AuditTrail, milliseconds: float) -> None:
+        for audit in trail.records:
+            audit.outcome = audit.outcome or "ok"
+            log.info(AUDIT_MARK, extra=msgspec.to_builtins(audit))
+        outcomes = Counter(audit.outcome for audit in trail.records)
         counts = {metric: outcomes[outcome] for outcome, metric in _METRIC_BY_OUTCOME.items()}
         values = {"Requests": 1, "LatencyMilliseconds": milliseconds, **counts}
         publish_metrics(self._stack, values, Function=self._function)

@@ -1,14 +1,17 @@
-"""Letting a request in: a platform token, or an agent's proof."""
+"""Authenticates a request, by a platform token or by an agent's proof."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from carnet.agents.rules import check_agent, check_host, id_warning
+from carnet.agents.rules import check_agent, check_host_not_stopped, id_warning
 from carnet.api.audit import note_caller
+from carnet.api.request import Request
 from carnet.api.schemas.audit import AuditRecord
+from carnet.api.schemas.public import AGENT_SCHEME
 from carnet.authn.caller import Caller
 from carnet.authn.jws import UnverifiedToken
-from carnet.authn.key_cache import Verifier
-from carnet.authn.proofs import Proof
+from carnet.authn.key_cache import SourceKeyCache
+from carnet.authn.proofs import Proof, verify_proof
 from carnet.authn.tokens import ClaimedSource, select_source
 from carnet.common.errors import Code, Refusal
 from carnet.policy.model import JwtAttestor
@@ -18,54 +21,79 @@ from carnet.storage.head import Head, HeadState
 from carnet.storage.records import Agent, Record
 from carnet.storage.table import ItemKey, Snapshot
 
-# Anyone can sign a proof, so more records than this are read only for an agent that has been let in before.
-READS_ON_TRUST = 4
+# Anyone can sign a proof. So an agent that this instance does not know is checked first, if its request would
+# read more items than this.
+MAX_READS_FOR_UNKNOWN_AGENT = 4
 
 
 class Authenticator:
+    """Each method raises `Refusal` or `Unavailable`, and adds what it learns to the audit record."""
+
     def __init__(self, settings: Settings) -> None:
         self.issuer = settings.issuer
         self.head = Head(settings)
-        self._verifier = Verifier(self.head.table, settings.fetch_timeout)
-        self._admitted: set[tuple[str, str]] = set()
+        self._source_keys = SourceKeyCache(self.head.table, settings.fetch_timeout)
+        self._known_agents: set[tuple[str, str]] = set()  # handle and key; this only saves a read
 
     def verify_token(
-        self, view: HeadState, text: str, line: AuditRecord, now: float, attestor: JwtAttestor | None = None
+        self, state: HeadState, text: str, audit: AuditRecord, now: float, attestor: JwtAttestor | None = None
     ) -> tuple[ClaimedSource, Caller]:
-        line.policy_version = view.index.version
+        """Verifies a workload's token, or `attestor`'s evidence, under the policy in `state`."""
+        audit.policy_version = state.index.version
         token = UnverifiedToken.parse(text)
-        line.token_hash = token.hash
-        claimed = select_source(view.index.policy, token, self.issuer, attestor)
-        line.source = claimed.name
-        caller = self._verifier.verify(view, claimed, token, now)
-        note_caller(line, caller)
+        audit.token_hash = token.hash
+        claimed = select_source(state.index.policy, token, self.issuer, attestor)
+        audit.source = claimed.name
+        caller = self._source_keys.verify(state, claimed, token, now)
+        note_caller(audit, caller)
         return claimed, caller
 
-    def admit_workload(self, text: str, line: AuditRecord, now: float) -> tuple[Caller, HeadState, Snapshot]:
-        """The snapshot has the caller's allocation."""
+    def authenticate_workload(
+        self, text: str, audit: AuditRecord, now: float
+    ) -> tuple[Caller, HeadState, Snapshot]:
+        """Verifies a platform token under the current policy. The snapshot has the caller's allocation."""
 
-        def verify(view: HeadState) -> tuple[Caller, list[ItemKey[Record]]]:
-            _, caller = self.verify_token(view, text, line, now)
+        def verify(state: HeadState) -> tuple[Caller, list[ItemKey[Record]]]:
+            _, caller = self.verify_token(state, text, audit, now)
             return caller, [layout.allocation(caller.source, caller.allocation)]
 
-        return self.head.authenticate(verify, now)
+        return self.head.verify_and_read(verify, now)
 
-    def admit_agent(
-        self, proof: Proof, keys: Sequence[ItemKey[Record]], line: AuditRecord, now: float
+    def proof_of(self, request: Request[Any]) -> Proof:
+        """Verifies that the request was signed by the key in its proof. That key may be anyone's."""
+        text = request.authorization(AGENT_SCHEME)
+        if text is None:
+            raise Refusal(Code.INVALID_PROOF, f"this route needs `Authorization: {AGENT_SCHEME} PROOF`")
+        # The URL starts with our issuer, never with a header that the caller chose.
+        return verify_proof(text, request.method, self.issuer + request.path, request.body(), request.now)
+
+    def authenticate_agent(
+        self, proof: Proof, keys: Sequence[ItemKey[Record]], audit: AuditRecord, now: float
     ) -> tuple[Agent, HeadState, Snapshot]:
-        """The snapshot has the agent's record and `keys`."""
+        """Checks that the proof's key is an active agent's.
+
+        The snapshot has the agent's record and `keys`.
+        """
         if proof.handle is None:
             raise Refusal(Code.INVALID_PROOF, "the agent's proof needs the handle from attesting, as `sub`")
-        asker = proof.handle, proof.key
-        if len(set(keys)) > READS_ON_TRUST and asker not in self._admitted:
-            self.admit_agent(proof, [], line, now)
-        self._admitted.discard(asker)
-        view, snapshot = self.head.read([layout.agent(proof.handle), *keys], now)
-        known = snapshot[layout.agent(proof.handle)]
-        line.policy_version, line.agent_id = view.index.version, known.agent_id if known else None
-        agent = check_agent(view.index, view.blocks, known, proof, now)
+        handle_and_key = proof.handle, proof.key
+        if len(set(keys)) > MAX_READS_FOR_UNKNOWN_AGENT and handle_and_key not in self._known_agents:
+            self.authenticate_agent(proof, [], audit, now)
+        self._known_agents.discard(handle_and_key)
+        state, snapshot = self.head.read([layout.agent(proof.handle), *keys], now)
+        stored = snapshot[layout.agent(proof.handle)]
+        audit.policy_version, audit.agent_id = state.index.version, stored.agent_id if stored else None
+        agent = check_agent(state.index, state.blocks, stored, proof, now)
+        self.check_host(agent, now)
+        audit.warning = id_warning(state.index.policy, agent)
+        self._known_agents.add(handle_and_key)
+        return agent, state, snapshot
+
+    def check_host(self, agent: Agent, now: float) -> None:
+        """An agent that attested with a token ends when that token's allocation stops.
+
+        This costs one read.
+        """
         if evidence := agent.evidence:
-            check_host(self.head.table.get(layout.allocation(evidence.source, evidence.allocation), now))
-        line.warning = id_warning(view.index.policy, agent)
-        self._admitted.add(asker)
-        return agent, view, snapshot
+            host = self.head.table.get(layout.allocation(evidence.source, evidence.allocation), now)
+            check_host_not_stopped(host)

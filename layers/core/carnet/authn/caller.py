@@ -1,4 +1,4 @@
-"""Who is asking. In a function, only `tokens.verify` and `agents.caller_for` make a `Caller`."""
+"""An authenticated caller. In a function, only `tokens.verify` and `agents.rules.caller_for` make one."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from carnet.common.schema import Lenient
 
 
 class Via(Lenient):
-    """How a caller proved itself: enough for a block or a ban to find it later."""
+    """How a caller was authenticated. It goes into each JWT, so that a later block or ban can apply to it."""
 
     kid: str | None = None  # of the source's key that verified the token
     token: str | None = None  # SHA-256 of the token's signed part, in hex
@@ -16,6 +16,8 @@ class Via(Lenient):
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """One allocation of one source, and what that source says about it."""
+
     source: str
     allocation: str
     attributes: Attributes

@@ -1,4 +1,4 @@
-"""A compact JWS, taken apart once. Nothing in it is trusted until `signed_by` finds its key."""
+"""Parses a compact JWS. Nothing in it is trusted until `signed_by` has verified its signature."""
 
 import hashlib
 import re
@@ -32,6 +32,7 @@ class UnverifiedToken:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Raises `Refusal` unless this is a JWT of a legal size, with an algorithm that Carnet accepts."""
         text = text.strip()
         if not text:
             raise Refusal(Code.TOKEN_MISSING, "the request has no token")
@@ -56,10 +57,14 @@ class UnverifiedToken:
 
     @property
     def hash(self) -> str:
-        """Leaves the signature out, since a holder can often make a second valid one."""
+        """Names the token in blocks and audit records.
+
+        The signature is left out, because a holder can often make a second valid one.
+        """
         return hashlib.sha256(self.signed_part).hexdigest()
 
     def signed_by(self, keys: KeySet) -> VerificationKey:
+        """The key that verifies the signature. Raises `Refusal` if no key in `keys` does."""
         candidates = keys.named(self.header.kid)
         if not candidates:
             message = f"the issuer has no usable key with the id {quoted(self.header.kid)}"

@@ -1,4 +1,4 @@
-"""Each source's keys: inline, pushed, or fetched and kept as last known good."""
+"""Caches each source's keys. If fetching them fails, the last good set is used for up to a day."""
 
 import math
 from dataclasses import dataclass, field
@@ -20,46 +20,48 @@ from carnet.storage.table import Table, put
 NEVER = float("-inf")
 
 
-class Verifier:
+class SourceKeyCache:
     """Verifies a platform token with the keys of the source that it claims."""
 
     def __init__(self, table: Table, fetch_timeout: float) -> None:
         self._table, self._timeout = table, fetch_timeout
-        self._given: dict[str, tuple[object, KeySet]] = {}
+        self._inline_or_pushed: dict[str, tuple[object, KeySet]] = {}
         self._fetched: dict[str, FetchedKeys] = {}
 
-    def verify(self, view: HeadState, claimed: ClaimedSource, token: UnverifiedToken, now: float) -> Caller:
+    def verify(self, state: HeadState, claimed: ClaimedSource, token: UnverifiedToken, now: float) -> Caller:
         if isinstance(claimed.source.keys, InlineKeys | PushedKeys):
-            return verify(claimed, token, self._given_keys(view, claimed, now), now)
+            return verify(claimed, token, self._inline_or_pushed_keys(state, claimed, now), now)
         fetched = self._fetched.get(claimed.name)
         if fetched is None or fetched.claimed.source != claimed.source:
             fetched = self._fetched[claimed.name] = FetchedKeys(self._table, claimed, self._timeout)
         return fetched.verify(token, now)
 
-    def _given_keys(self, view: HeadState, claimed: ClaimedSource, now: float) -> KeySet:
+    def _inline_or_pushed_keys(self, state: HeadState, claimed: ClaimedSource, now: float) -> KeySet:
         name, source = claimed
-        version = source, view.pushed.get(name)
-        if name not in self._given or self._given[name][0] != version:
+        version = source, state.pushed.get(name)
+        if name not in self._inline_or_pushed or self._inline_or_pushed[name][0] != version:
             if isinstance(source.keys, InlineKeys):
                 keys = KeySet.parse(source.keys.jwks)
             else:
-                record = self._table.get(layout.pushed_keys(name), now) if name in view.pushed else None
+                record = self._table.get(layout.pushed_keys(name), now) if name in state.pushed else None
                 keys = (
                     KeySet.parse(record.jwks) if record and record.origin == source.key_origin else KeySet()
                 )
-            self._given[name] = version, keys
-        return self._given[name][1]
+            self._inline_or_pushed[name] = version, keys
+        return self._inline_or_pushed[name][1]
 
 
 @dataclass
 class FetchedKeys:
+    """The keys of one source that are fetched from a URL. A copy in the table serves cold instances."""
+
     table: Table
     claimed: ClaimedSource
     timeout: float
     keys: KeySet = field(default_factory=KeySet)
     as_of: float = NEVER
     _problem: str = "they have not been fetched yet"
-    # Two clocks, so that a routine refresh never holds back the refetch that a new key needs.
+    # Each is rate-limited by itself, so that a routine refresh never delays the refetch for an unknown key.
     _refreshed_at: float = NEVER
     _refetched_at: float = NEVER
 
@@ -77,6 +79,7 @@ class FetchedKeys:
         return verify(self.claimed, token, self.keys, now)
 
     def fetch(self, now: float) -> bool:
+        """False if the source gave no usable answer. The old keys then stay."""
         try:
             self.keys, self.as_of = fetch_keys(self.claimed.source, self.timeout), now
         except Unavailable as fault:
@@ -90,7 +93,7 @@ class FetchedKeys:
         return True
 
     def load(self, now: float) -> None:
-        """Take the table's copy, if it is the newer."""
+        """Uses the table's copy, if it is newer than the one in memory."""
         stored = self.table.get(layout.fetched_keys(self.claimed.name), now)
         if stored and stored.origin == self.claimed.source.key_origin and stored.as_of > self.as_of:
             self.keys, self.as_of = KeySet.parse(stored.jwks), stored.as_of
@@ -104,7 +107,7 @@ class FetchedKeys:
         self._refreshed_at = now
         if self.fetch(now):
             return True
-        self._refetched_at = now  # one request waits for a silent source once, not twice
+        self._refetched_at = now  # so that this request does not wait for the same source again
         return False
 
     def _refetch(self, now: float) -> bool:
@@ -113,7 +116,7 @@ class FetchedKeys:
         self._refetched_at = now
         if self.fetch(now):
             return True
-        self.load(now)  # the scheduled refresh waits longer than we can
+        self.load(now)  # the scheduled refresh has a longer time-out, and may have got them
         return False
 
     def _save(self, now: float) -> None:
@@ -129,4 +132,4 @@ class FetchedKeys:
 
     def _unavailable(self, tried_at: float, now: float) -> Unavailable:
         wait = math.ceil(max(tried_at + SOURCE_KEYS_REFETCH - now, 1))
-        return Unavailable(f"the source's keys are not to hand: {self._problem}", retry_after=wait)
+        return Unavailable(f"the source's keys are not available: {self._problem}", retry_after=wait)

@@ -17,13 +17,13 @@ class _Discovery(Lenient):
 
 
 def fetch_keys(source: TokenSource, timeout: float) -> KeySet:
-    """Whatever goes wrong is the source's fault and not the caller's, so it is `Unavailable`."""
+    """Raises only `Unavailable`, because no failure here is the caller's fault."""
     deadline = monotonic() + timeout
     try:
         url = source.keys.url if isinstance(source.keys, UrlKeys) else _discover(source, deadline)
         return KeySet.parse(_get(url, "the source's key URL", source, deadline))
-    except Refusal as nonsense:
-        raise Unavailable(f"the source's keys cannot be read: {nonsense.message}") from None
+    except Refusal as refusal:
+        raise Unavailable(f"the source's keys cannot be read: {refusal.message}") from None
 
 
 def _discover(source: TokenSource, deadline: float) -> str:
@@ -32,7 +32,7 @@ def _discover(source: TokenSource, deadline: float) -> str:
     document = decode_json(body, _Discovery, Code.INVALID_KEY_SET, "its discovery document")
     if document.issuer is not None and document.issuer not in source.issuers:
         raise Unavailable(f"the source's discovery document is of another issuer, {quoted(document.issuer)}")
-    # A remote source must not steer us to this machine's own services.
+    # A remote source must not be able to direct the request to this machine's own services.
     if is_loopback(document.jwks_uri) and not is_loopback(issuer):
         raise Unavailable("the source's discovery document points at loopback")
     return document.jwks_uri

@@ -1,4 +1,4 @@
-"""Other people's key sets. A key that we cannot use is skipped, and verifies nothing."""
+"""Parses the key sets of sources. A key that Carnet cannot use is skipped, and the others still work."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +7,7 @@ from typing import Any, Self
 import msgspec
 from jwt import PyJWTError, get_algorithm_by_name
 
+from carnet.api.schemas.discovery import JwkSet
 from carnet.common.errors import Code, Refusal
 from carnet.common.limits import KIB, MAX_KEY_SET
 from carnet.common.schema import Lenient, decode_json
@@ -23,10 +24,6 @@ ALGORITHMS: dict[str, set[tuple[str, str | None]]] = {
 _PUBLIC_MEMBERS = ("kty", "crv", "n", "e", "x", "y")
 _SECRET_MEMBERS = {"d", "p", "q", "dp", "dq", "qi", "oth", "k", "priv"}
 RSA_BITS = range(2048, 8192 + 1)
-
-
-class _Document(Lenient):
-    keys: list[Any]
 
 
 class _Jwk(Lenient):
@@ -64,7 +61,7 @@ class KeySet:
         data = document.encode() if isinstance(document, str) else document
         if len(data) > MAX_KEY_SET:
             raise Refusal(Code.TOO_LARGE, f"a key set may take {MAX_KEY_SET // KIB} KiB")
-        listed = decode_json(data, _Document, Code.INVALID_KEY_SET, "the key set").keys
+        listed = decode_json(data, JwkSet, Code.INVALID_KEY_SET, "the key set").keys
         jwks = [jwk for jwk in listed if isinstance(jwk, dict)]
         return cls(tuple(key for jwk in jwks if (key := read_key(jwk))), any(map(_is_secret, jwks)))
 
@@ -82,6 +79,7 @@ class KeySet:
 
 
 def read_key(members: dict[str, Any]) -> VerificationKey | None:
+    """None for a key that is malformed, weak, private, or not meant for signatures."""
     try:
         jwk = msgspec.convert(members, _Jwk)
     except msgspec.ValidationError:

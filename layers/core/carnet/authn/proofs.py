@@ -29,14 +29,15 @@ class _Claims(Lenient):
 
 @dataclass(frozen=True, slots=True)
 class Proof:
-    """Whoever holds the key with this thumbprint made this request."""
+    """A verified proof: the holder of `key` made this request. Whether that is an agent is checked later."""
 
-    key: str
-    handle: str | None
+    key: str  # the public key's thumbprint
+    handle: str | None  # the key of the agent's record, once it has attested
     made_at: float
 
 
 def verify_proof(text: str, method: str, url: str, body: bytes, now: float) -> Proof:
+    """Raises `Refusal` unless the proof is recent, for this request, and signed by the key in its header."""
     try:
         token = UnverifiedToken.parse(text)
         claims = msgspec.convert(token.claims, _Claims)

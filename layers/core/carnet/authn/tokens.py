@@ -1,4 +1,4 @@
-"""Platform tokens: which source one claims to be from, and whether it really is."""
+"""Platform tokens: finds the source that a token says it is from, and verifies that it is."""
 
 from typing import NamedTuple
 
@@ -33,11 +33,14 @@ def registered_claims(token: UnverifiedToken) -> RegisteredClaims:
 def select_source(
     policy: Policy, token: UnverifiedToken, own_issuer: str | None, attestor: JwtAttestor | None = None
 ) -> ClaimedSource:
-    """By issuer and audience. Evidence for an `attestor` must be of its source, and for its audience."""
+    """The one source that has the token's issuer and audience. Raises `Refusal` if none or several do.
+
+    Evidence for an `attestor` must be from that attestor's source, and for the attestor's own audience.
+    """
     claims = registered_claims(token)
     if (token.header.typ or "").lower().removeprefix("application/") == PROOF_TYPE:
         raise Refusal(Code.TOKEN_MALFORMED, "this is an agent's proof, not a platform token")
-    # Every token that we sign carries our issuer, so this also keeps our keys from being a source's.
+    # Every token that Carnet signs has this issuer, so none is accepted even if a source lists Carnet's keys.
     if own_issuer and claims.iss == own_issuer:
         raise Refusal(Code.UNKNOWN_ISSUER, "this is one of Carnet's own tokens, not a platform token")
 
@@ -65,6 +68,10 @@ def select_source(
 
 
 def verify(claimed: ClaimedSource, token: UnverifiedToken, keys: KeySet, now: float) -> Caller:
+    """Makes a `Caller` from a token, or raises `Refusal`.
+
+    It checks the signature, then the token's times, then what the source's type requires of a caller.
+    """
     key = token.signed_by(keys)
     claims = registered_claims(token)
     _check_times(claimed.source, claims, now)

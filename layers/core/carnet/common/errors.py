@@ -1,4 +1,4 @@
-"""The two ways a request fails: refused for good, or not answerable just now."""
+"""The two ways in which a request fails: it is refused, or it cannot be answered just now."""
 
 from enum import StrEnum
 from typing import Self
@@ -65,12 +65,12 @@ class Code(StrEnum):
     ALLOCATION_CONFLICT = "allocation_conflict", 409
     KEY_NOT_FOUND = "key_not_found", 404
     KEY_NOT_READY = "key_not_ready", 409
-    # A passing fault
+    # A temporary fault
     UNAVAILABLE = "unavailable", 503
 
 
 class Failure(Exception):
-    """`message` goes to the caller, so it speaks of the caller's own request alone.
+    """`message` goes to the caller, so it may describe only the caller's own request.
 
     `detail` goes to the audit record only. Neither may hold a token, a secret or upstream text.
     """
@@ -81,10 +81,12 @@ class Failure(Exception):
 
 
 class Refusal(Failure):
-    """A denial: asking again changes nothing."""
+    """A denial. The same request would be refused again."""
 
 
 class CloudRefusal(Refusal):
+    """Carnet allowed the request, but the cloud did not accept Carnet's JWT."""
+
     def __init__(self, cloud: str, cloud_code: str) -> None:
         message = (
             f"{cloud} refused Carnet's token with {cloud_code}; `carnet doctor` checks the cloud's trust"
@@ -94,7 +96,7 @@ class CloudRefusal(Refusal):
 
 
 class Unavailable(Failure):
-    """A passing fault. Not a `Refusal`, so that no `except` can mistake one for the other."""
+    """A temporary fault: try again. It is not a `Refusal`, so no `except` can confuse the two."""
 
     def __init__(self, message: str, *, retry_after: int = 1, **detail: object) -> None:
         super().__init__(Code.UNAVAILABLE, message, **detail)

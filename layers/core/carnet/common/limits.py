@@ -34,6 +34,6 @@ MAX_JOIN_TOKEN_LIFE = DAY
 SEEN_ALLOCATION_KEPT = MAX_PLATFORM_TOKEN_LIFE + DAY
 REPORTED_STOP_KEPT = 30 * DAY
 
-SOURCE_KEYS_FRESH = 5 * MINUTE
-SOURCE_KEYS_USABLE = DAY
-SOURCE_KEYS_REFETCH = 5
+SOURCE_KEYS_FRESH = 5 * MINUTE  # fetched keys are fetched again after this long
+SOURCE_KEYS_USABLE = DAY  # and are used for this long if that fails
+SOURCE_KEYS_REFETCH = 5  # the least time between two fetches by one instance

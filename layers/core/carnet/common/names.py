@@ -1,4 +1,4 @@
-"""What is legal where. The same syntaxes judge fixed text at load and rendered text in a request."""
+"""The syntax of names. The same patterns check fixed text at load, and rendered text in a request."""
 
 import re
 from dataclasses import dataclass

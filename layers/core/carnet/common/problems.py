@@ -1,4 +1,4 @@
-"""What is wrong with a file that someone wrote, and where in its data."""
+"""An error or a warning about a file that someone wrote, and suggestions for a misspelt word."""
 
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
@@ -10,7 +10,7 @@ from carnet.common.errors import quoted
 DataPath = tuple[str | int, ...]
 
 NULLS = ("null", "Null", "NULL", "~")  # as YAML spells it
-MAX_ERRORS = 100  # nobody reads further, and each "did you mean" is a search
+MAX_ERRORS = 100  # nobody reads more, and each "did you mean" costs a search
 _MOST_LISTED = 16
 _LONGEST_COMPARED = 80
 

@@ -1,10 +1,10 @@
-"""A second line of defence: a token that someone pasted into the wrong field is still not kept or shown."""
+"""Finds tokens in text, so that one which was pasted into the wrong field is never stored or shown."""
 
 import re
 
 JOIN_TOKEN_PREFIX = "carnet-join-"
 
-# Of a JWT, the payload and the signature.
+# A join token, or the payload and signature of a JWT.
 _TOKEN = re.compile(rf"{JOIN_TOKEN_PREFIX}[0-9a-f]{{16,}}|\.eyJ[\w-]++\.[\w-]*+", re.ASCII)
 
 

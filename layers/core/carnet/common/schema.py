@@ -15,12 +15,12 @@ _ALL_BUT_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
 
 @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
 class Strict(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    """What people and programs send us: an unknown field is a mistake."""
+    """For what people and programs send to Carnet. An unknown field is an error."""
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
 class Lenient(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """Replies and stored items: a reader ignores the fields that a later release adds."""
+    """For replies and stored items. An unknown field is ignored, since a later release may add some."""
 
 
 def described(text: str) -> msgspec.Meta:
@@ -41,6 +41,7 @@ def decode_json(data: bytes, schema: type[T], code: Code, what: str) -> T:
 
 
 def _too_deep(data: bytes) -> bool:
+    """Counts the brackets that are outside strings. msgspec has no limit of its own for nesting."""
     if data.count(b"[") + data.count(b"{") <= MAX_NESTING:
         return False
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")

@@ -1,4 +1,4 @@
-"""Checks on one piece of text, wherever in a policy it stands."""
+"""Load-time checks on one piece of text in a policy."""
 
 from carnet.common import names
 from carnet.common.errors import quoted

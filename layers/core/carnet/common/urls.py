@@ -37,7 +37,7 @@ def discovery_issuer(issuers: list[str]) -> str | None:
 
 
 def _scheme_and_host(url: str) -> tuple[str, str]:
-    """Both empty for a URL that two parsers could read differently."""
+    """Returns two empty strings for a URL that two parsers could read differently."""
     try:
         parts = urlsplit(url)
         plain = url.isascii() and url.isprintable() and not set(url) & set(" \\") and parts.port != 0

@@ -1,4 +1,4 @@
-"""A batch of identities, in and out."""
+"""The wire format of a batch: its request, and its reply."""
 
 from collections.abc import Sequence
 
@@ -11,35 +11,35 @@ from carnet.identities.facts import OutputFormat
 from carnet.issuing.exchange import IssueRequest
 
 
-def read_batch(request: Request) -> list[IssueRequest]:
-    items = request.json(BatchRequest).identities
+def read_batch(request: Request[BatchRequest]) -> list[IssueRequest]:
+    items = request.decoded_body().identities
     if len(items) > MAX_BATCH:
         raise Refusal(Code.TOO_LARGE, f"a batch may hold {MAX_BATCH} identities")
     return [
-        IssueRequest(item.identity, _form(item), item.csr, item.source, item.allocation) for item in items
+        IssueRequest(item.identity, _format(item), item.csr, item.source, item.allocation) for item in items
     ]
 
 
 def batch_reply(
-    wants: Sequence[IssueRequest], outcomes: Sequence[Signed | Failure], trail: AuditTrail
+    items: Sequence[IssueRequest], outcomes: Sequence[Signed | Failure], trail: AuditTrail
 ) -> BatchReply:
     rejections = [
         Rejection(
             index=index,
-            identity=want.identity,
-            allocation=want.allocation or trail.request.allocation,
+            identity=item.identity,
+            allocation=item.allocation or trail.request.allocation,
             code=outcome.code,
             message=outcome.message,
             cloud_code=outcome.cloud_code if isinstance(outcome, CloudRefusal) else None,
         )
-        for index, (want, outcome) in enumerate(zip(wants, outcomes, strict=True))
+        for index, (item, outcome) in enumerate(zip(items, outcomes, strict=True))
         if isinstance(outcome, Failure)
     ]
     signed = [outcome for outcome in outcomes if isinstance(outcome, Signed)]
     return BatchReply(signed, rejections, trail.request.request_id)
 
 
-def _form(item: BatchItem) -> OutputFormat:
+def _format(item: BatchItem) -> OutputFormat:
     if item.csr is not None:
         return OutputFormat.CERTIFICATE
     return OutputFormat.CREDENTIAL if item.format == "credential" else OutputFormat.JWT

@@ -1,4 +1,4 @@
-"""What a workload's certificate says. Of the caller's CSR, only the public key gets in."""
+"""Builds a workload's certificate. Only the public key is taken from the caller's CSR."""
 
 from datetime import UTC, datetime
 
@@ -22,11 +22,12 @@ _RSA_EXPONENTS = range(65537, 2**32)
 
 
 def key_of_csr(pem: str) -> LeafKey:
+    """Raises `Refusal` unless the CSR is signed by its own key, and that key is strong enough."""
     if len(pem) > MAX_CSR:
         raise Refusal(Code.TOO_LARGE, f"a CSR may take {MAX_CSR // KIB} KiB")
     try:
         csr = x509.load_pem_x509_csr(pem.encode())
-        key = _strong(csr.public_key())
+        key = _require_strong(csr.public_key())
         signed = csr.is_signature_valid
     except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
         raise Refusal(
@@ -37,14 +38,14 @@ def key_of_csr(pem: str) -> LeafKey:
     return key
 
 
-def leaf(
+def unsigned_certificate(
     grant: Grant, key: LeafKey, root: x509.Certificate, serial: int, now: float
 ) -> x509.CertificateBuilder:
     identity = grant.identity
     if not isinstance(contents := identity.contents, CertificateContents):
         raise TypeError(f"an identity of type {identity.type} has no certificate")
-    ends = min(_moment(now + identity.ttl_seconds), root.not_valid_after_utc)
-    if ends <= _moment(now):
+    ends = min(_as_datetime(now + identity.ttl_seconds), root.not_valid_after_utc)
+    if ends <= _as_datetime(now):
         raise Unavailable("the X.509 root has expired; the keys function replaces it")
     names = [
         x509.UniformResourceIdentifier(grant.subject),
@@ -69,7 +70,7 @@ def leaf(
         .issuer_name(root.subject)
         .public_key(key)
         .serial_number(serial)
-        .not_valid_before(max(_moment(now - CLOCK_SKEW), root.not_valid_before_utc))
+        .not_valid_before(max(_as_datetime(now - CLOCK_SKEW), root.not_valid_before_utc))
         .not_valid_after(ends)
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
@@ -82,7 +83,7 @@ def leaf(
     )
 
 
-def _strong(key: object) -> LeafKey:
+def _require_strong(key: object) -> LeafKey:
     match key:
         case rsa.RSAPublicKey() if key.key_size in RSA_BITS and key.public_numbers().e in _RSA_EXPONENTS:
             return key
@@ -96,5 +97,5 @@ def _strong(key: object) -> LeafKey:
     raise Refusal(Code.INVALID_CSR, message)
 
 
-def _moment(epoch: float) -> datetime:
+def _as_datetime(epoch: float) -> datetime:
     return datetime.fromtimestamp(int(epoch), UTC)

@@ -1,4 +1,4 @@
-"""The one path to the signer: let the caller in, decide each item, record a first sight, issue."""
+"""The one path to the signer: authenticate the caller, decide each item, record a new allocation, issue."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from carnet.agents.rules import caller_for
-from carnet.allocations.rules import first_sight, is_stopped
+from carnet.allocations.rules import first_seen, is_stopped
 from carnet.api.audit import AuditTrail, as_failure, note_caller, note_failure
 from carnet.api.schemas.audit import AuditRecord
 from carnet.api.schemas.public import Signed
@@ -29,136 +29,138 @@ from carnet.storage.head import HeadState
 from carnet.storage.records import Allocation
 from carnet.storage.table import ItemKey, put, until_committed
 
-# Items still waiting after this many time-outs are given up, so that a batch ends before the function does.
-BATCH_PATIENCE = 8
+# A batch may take this many times the time-out of one AWS call. Items that have not started by then are
+# rejected, so that the batch ends before Lambda ends the function.
+AWS_TIMEOUTS_PER_BATCH = 8
 
 
 class IssueRequest(NamedTuple):
-    identity: str
-    form: OutputFormat
+    """One credential that a caller asks for."""
+
+    identity: str  # a short name, or WORKLOAD/NAME
+    format: OutputFormat
     csr: str | None = None
-    source: str | None = None
+    source: str | None = None  # with `allocation`: whom an agent asks for
     allocation: str | None = None
 
 
 class Exchange:
+    """Each method raises if the caller cannot be authenticated. In a batch, each item has its own outcome."""
+
     def __init__(self, authenticator: Authenticator, settings: CloudSettings) -> None:
         self._authenticator = authenticator
         self._issuer = Issuer(settings)
-        self._patience = BATCH_PATIENCE * settings.aws_timeout
+        self._batch_timeout = AWS_TIMEOUTS_PER_BATCH * settings.aws_timeout
         self._pool = ThreadPoolExecutor(aws.PARALLEL_CALLS, thread_name_prefix="sign")
 
-    def one(self, token: str, want: IssueRequest, trail: AuditTrail, now: float) -> Signed:
-        line = trail.request
-        _note_want(line, want)
-        view, [decision] = self._decide_for_token(token, [want], line, now)
-        outcome = self._finish(view, want, decision, line, now)
+    def issue_one(self, token: str, item: IssueRequest, trail: AuditTrail, now: float) -> Signed:
+        """Raises the item's failure too."""
+        audit = trail.request
+        _note_item(audit, item)
+        state, [decision] = self._decide_for_token(token, [item], audit, now)
+        outcome = self._issue(state, item, decision, audit, now)
         if isinstance(outcome, Failure):
             raise outcome
         return outcome
 
-    def batch_for_token(
-        self, token: str, wants: Sequence[IssueRequest], trail: AuditTrail, now: float
+    def issue_for_token(
+        self, token: str, items: Sequence[IssueRequest], trail: AuditTrail, now: float
     ) -> list[Signed | Failure]:
-        view, decisions = self._decide_for_token(token, wants, trail.request, now)
-        return self._finish_all(
-            view, wants, decisions, [trail.item(index) for index in range(len(wants))], now
-        )
+        state, decisions = self._decide_for_token(token, items, trail.request, now)
+        return self._issue_all(state, items, decisions, trail.for_items(len(items)), now)
 
-    def batch_for_agent(
-        self, proof: Proof, wants: Sequence[IssueRequest], trail: AuditTrail, now: float
+    def issue_for_agent(
+        self, proof: Proof, items: Sequence[IssueRequest], trail: AuditTrail, now: float
     ) -> list[Signed | Failure]:
-        keys = [_allocation_key(want) for want in wants]
-        agent, view, snapshot = self._authenticator.admit_agent(
+        keys = [_allocation_key(item) for item in items]
+        agent, state, snapshot = self._authenticator.authenticate_agent(
             proof, [key for key in keys if key], trail.request, now
         )
-        lines = [trail.item(index) for index in range(len(wants))]
+        audits = trail.for_items(len(items))
         decisions: list[Grant | Refusal] = []
-        for want, key, line in zip(wants, keys, lines, strict=True):
-            record = snapshot[key] if key else None
-            line.source, line.allocation = (want.source, want.allocation) if key else (None, None)
+        for item, key, audit in zip(items, keys, audits, strict=True):
+            allocation = snapshot[key] if key else None
+            audit.source, audit.allocation = (item.source, item.allocation) if key else (None, None)
             try:
-                caller = caller_for(view.index.policy, agent, record)
+                caller = caller_for(state.index.policy, agent, allocation)
             except Refusal as refusal:
                 decisions.append(refusal)
             else:
-                note_caller(line, caller)
-                decisions.append(_decide(view, caller, record, want))
-        return self._finish_all(view, wants, decisions, lines, now)
+                note_caller(audit, caller)
+                decisions.append(_decide(state, caller, allocation, item))
+        return self._issue_all(state, items, decisions, audits, now)
 
     def _decide_for_token(
-        self, token: str, wants: Sequence[IssueRequest], line: AuditRecord, now: float
+        self, token: str, items: Sequence[IssueRequest], audit: AuditRecord, now: float
     ) -> tuple[HeadState, list[Grant | Refusal]]:
         def attempt() -> tuple[HeadState, list[Grant | Refusal]] | None:
-            caller, view, snapshot = self._authenticator.admit_workload(token, line, now)
+            caller, state, snapshot = self._authenticator.authenticate_workload(token, audit, now)
             key = layout.allocation(caller.source, caller.allocation)
-            decisions = [_decide(view, caller, snapshot[key], want) for want in wants]
+            decisions = [_decide(state, caller, snapshot[key], item) for item in items]
             # Only a caller that the policy knows gets a record, so strangers cannot fill the table.
             grant = next((decision for decision in decisions if isinstance(decision, Grant)), None)
             if grant and snapshot[key] is None:
-                recorded = self._authenticator.head.table.commit(
-                    put(key, first_sight(grant, now), replacing=None, now=now)
-                )
-                if not recorded:
-                    return None  # what came first may be a stop
-            return view, decisions
+                write = put(key, first_seen(grant, now), replacing=None, now=now)
+                if not self._authenticator.head.table.commit(write):
+                    return None  # another write came first, and it may be a stop: decide again
+            return state, decisions
 
         return until_committed(attempt)
 
-    def _finish_all(
+    def _issue_all(
         self,
-        view: HeadState,
-        wants: Sequence[IssueRequest],
+        state: HeadState,
+        items: Sequence[IssueRequest],
         decisions: Sequence[Grant | Refusal],
-        lines: Sequence[AuditRecord],
+        audits: Sequence[AuditRecord],
         now: float,
     ) -> list[Signed | Failure]:
-        deadline = monotonic() + self._patience
+        deadline = monotonic() + self._batch_timeout
 
-        def finish(want: IssueRequest, decision: Grant | Failure, line: AuditRecord) -> Signed | Failure:
-            _note_want(line, want)
+        def issue(item: IssueRequest, decision: Grant | Failure, audit: AuditRecord) -> Signed | Failure:
+            _note_item(audit, item)
             if isinstance(decision, Grant) and monotonic() > deadline:
                 decision = Unavailable("the batch ran out of time; ask again for this item")
-            return self._finish(view, want, decision, line, now)
+            return self._issue(state, item, decision, audit, now)
 
-        return list(self._pool.map(finish, wants, decisions, lines))
+        return list(self._pool.map(issue, items, decisions, audits))
 
-    def _finish(
-        self, view: HeadState, want: IssueRequest, decision: Grant | Failure, line: AuditRecord, now: float
+    def _issue(
+        self, state: HeadState, item: IssueRequest, decision: Grant | Failure, audit: AuditRecord, now: float
     ) -> Signed | Failure:
         if isinstance(decision, Grant):
-            line.workload, line.identity, line.type = decision.workload, decision.name, decision.identity.type
-            line.rule, line.rule_line = decision.entry.position, view.index.line(decision.entry)
+            audit.workload, audit.identity = decision.workload, decision.name
+            audit.type = decision.identity.type
+            audit.rule, audit.rule_line = decision.entry.position, state.index.line(decision.entry)
             try:
-                return replace(
-                    self._issuer.issue(decision, want.csr, view.keys, line, now), identity=want.identity
-                )
-            except Exception as error:  # noqa: BLE001 - one bad item spoils no other
+                signed = self._issuer.issue(decision, item.csr, state.keys, audit, now)
+                return replace(signed, identity=item.identity)
+            except Exception as error:  # noqa: BLE001 - one failed item must not fail the others
                 decision = as_failure(error)
-        note_failure(line, decision)
+        note_failure(audit, decision)
         return decision
 
 
 def _decide(
-    view: HeadState, caller: Caller, record: Allocation | None, want: IssueRequest
+    state: HeadState, caller: Caller, allocation: Allocation | None, item: IssueRequest
 ) -> Grant | Refusal:
-    if want.source not in (None, caller.source) or want.allocation not in (None, caller.allocation):
+    if item.source not in (None, caller.source) or item.allocation not in (None, caller.allocation):
         return Refusal(Code.ALLOCATION_NOT_FOUND, "a platform token speaks only for its own allocation")
     try:
         return decide(
-            view.index, caller, want.identity, want.form, Revocations(view.blocks, is_stopped(record))
+            state.index, caller, item.identity, item.format, Revocations(state.blocks, is_stopped(allocation))
         )
     except Refusal as refusal:
         return refusal
 
 
-def _allocation_key(want: IssueRequest) -> ItemKey[Allocation] | None:
-    """None for what no allocation could be called."""
-    source, allocation = want.source or "", want.allocation or ""
-    possible = names.NAME.allows(source) and 0 < len(allocation.encode()) <= MAX_ALLOCATION_ID
-    return layout.allocation(source, allocation) if possible else None
+def _allocation_key(item: IssueRequest) -> ItemKey[Allocation] | None:
+    """None if the item's source or allocation is not a legal name, so that no record can have it."""
+    source, allocation = item.source or "", item.allocation or ""
+    legal = names.NAME.allows(source) and 0 < len(allocation.encode()) <= MAX_ALLOCATION_ID
+    return layout.allocation(source, allocation) if legal else None
 
 
-def _note_want(line: AuditRecord, want: IssueRequest) -> None:
-    line.identity = redacted(want.identity)[: names.MAX_SPIFFE_ID]
-    line.form = want.form.name.lower()
+def _note_item(audit: AuditRecord, item: IssueRequest) -> None:
+    audit.identity = redacted(item.identity)[: names.MAX_SPIFFE_ID]
+    audit.form = item.format.name.lower()

@@ -1,4 +1,4 @@
-"""From a `Grant` to what the caller gets: sign, then ask the cloud if that is what was wanted."""
+"""Turns a `Grant` into a credential: signs it and, if a cloud's credential was asked for, calls the cloud."""
 
 from carnet.api.schemas.audit import AuditRecord
 from carnet.api.schemas.public import Signed
@@ -12,47 +12,49 @@ from carnet.storage.records import KeyHead
 
 
 class Issuer:
+    """The only user of the signer."""
+
     def __init__(self, settings: CloudSettings) -> None:
         self._signer = Signer(settings.issuer, settings.aws_timeout)
         self._clouds = Clouds(settings)
 
     def issue(
-        self, grant: Grant, csr: str | None, keys: KeyHead | None, line: AuditRecord, now: float
+        self, grant: Grant, csr: str | None, keys: KeyHead | None, audit: AuditRecord, now: float
     ) -> Signed:
-        line.role = grant.identity.role
-        minted = self._sign(grant, csr, keys, line, now)
+        audit.role = grant.identity.role
+        minted = self._sign(grant, csr, keys, audit, now)
         redeemed = (
             None
-            if grant.form in (OutputFormat.JWT, OutputFormat.CERTIFICATE)
+            if grant.format in (OutputFormat.JWT, OutputFormat.CERTIFICATE)
             else self._clouds.redeem(grant, minted.text, now)
         )
-        line.outcome, line.expires_at = "issued", (redeemed or minted).expires_at
-        line.access_key_id = redeemed.credential.AccessKeyId if redeemed else None
+        audit.outcome, audit.expires_at = "issued", (redeemed or minted).expires_at
+        audit.access_key_id = redeemed.credential.AccessKeyId if redeemed else None
         return Signed(
-            index=line.index or 0,
+            index=audit.index or 0,
             identity=grant.name,
             allocation=grant.caller.allocation,
             type=grant.identity.type,
-            expires_at=line.expires_at,
+            expires_at=audit.expires_at,
             subject=grant.subject,
-            token=minted.text if grant.form is OutputFormat.JWT else None,
-            certificate=minted.text if grant.form is OutputFormat.CERTIFICATE else None,
+            token=minted.text if grant.format is OutputFormat.JWT else None,
+            certificate=minted.text if grant.format is OutputFormat.CERTIFICATE else None,
             credential=redeemed.credential if redeemed else None,
             settings=self._clouds.sdk_settings(grant),
         )
 
     def _sign(
-        self, grant: Grant, csr: str | None, keys: KeyHead | None, line: AuditRecord, now: float
+        self, grant: Grant, csr: str | None, keys: KeyHead | None, audit: AuditRecord, now: float
     ) -> Minted:
         if keys is None:
             raise Unavailable("no signing key is active yet")
-        if grant.form is not OutputFormat.CERTIFICATE:
+        if grant.format is not OutputFormat.CERTIFICATE:
             token = self._signer.token(grant, keys.active, now)
-            line.kid, line.jti = keys.active.kid, token.id
+            audit.kid, audit.jti = keys.active.kid, token.id
             return token
         subject_key = key_of_csr(csr or "")
         if keys.root is None:
             raise Unavailable("the X.509 root is not ready yet")
         certificate = self._signer.certificate(grant, subject_key, keys.root, now)
-        line.kid, line.serial = keys.root.kid, certificate.id
+        audit.kid, audit.serial = keys.root.kid, certificate.id
         return certificate

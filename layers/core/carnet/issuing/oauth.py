@@ -1,4 +1,4 @@
-"""RFC 8693 token exchange, in and out."""
+"""The wire format of OAuth token exchange (RFC 8693): its request, and its reply."""
 
 from carnet.api.request import Request
 from carnet.api.schemas.public import (
@@ -15,30 +15,32 @@ from carnet.common.schema import Lenient
 from carnet.identities.facts import OutputFormat
 from carnet.issuing.exchange import IssueRequest
 
-_FORMS = {JWT_TYPE: OutputFormat.JWT, ACCESS_TOKEN_TYPE: OutputFormat.ACCESS_TOKEN}
+_FORMATS = {JWT_TYPE: OutputFormat.JWT, ACCESS_TOKEN_TYPE: OutputFormat.ACCESS_TOKEN}
 
 
-class _Grant(Lenient):
+class _FirstFields(Lenient):
+    """Checked before the rest of the form, so that another grant type gets OAuth's own error."""
+
     grant_type: str
     subject_token: str = ""
     actor_token: str | None = None
 
 
-def read_exchange(request: Request) -> tuple[str, IssueRequest]:
+def read_exchange(request: Request[TokenRequest]) -> tuple[str, IssueRequest]:
     """The platform token, and what it is to be exchanged for."""
-    asked = request.form(_Grant)
-    if asked.grant_type != TOKEN_EXCHANGE:
+    first = request.form(_FirstFields)
+    if first.grant_type != TOKEN_EXCHANGE:
         raise Refusal(Code.UNSUPPORTED_GRANT_TYPE, f"`grant_type` must be {TOKEN_EXCHANGE}")
-    if not asked.subject_token:
+    if not first.subject_token:
         raise Refusal(Code.TOKEN_MISSING, "the form needs the platform's token, as `subject_token`")
-    if asked.actor_token:
+    if first.actor_token:
         raise Refusal(Code.INVALID_REQUEST, "`actor_token` is not supported: a workload acts only as itself")
-    form = request.form(TokenRequest)
+    form = request.decoded_body()
     if form.subject_token_type not in (JWT_TYPE, ID_TOKEN_TYPE):
         raise Refusal(Code.INVALID_REQUEST, f"`subject_token_type` must be {JWT_TYPE} or {ID_TOKEN_TYPE}")
-    if form.requested_token_type not in _FORMS:
-        raise Refusal(Code.INVALID_REQUEST, f"`requested_token_type` must be {' or '.join(_FORMS)}")
-    return form.subject_token, IssueRequest(form.audience, _FORMS[form.requested_token_type])
+    if form.requested_token_type not in _FORMATS:
+        raise Refusal(Code.INVALID_REQUEST, f"`requested_token_type` must be {' or '.join(_FORMATS)}")
+    return form.subject_token, IssueRequest(form.audience, _FORMATS[form.requested_token_type])
 
 
 def exchange_reply(signed: Signed, now: float) -> TokenReply:

@@ -11,7 +11,7 @@ from jwt.utils import base64url_encode
 
 from carnet.common.errors import Code, Refusal, Unavailable
 from carnet.common.limits import KIB, MAX_TOKEN
-from carnet.issuing.certificates import LeafKey, leaf
+from carnet.issuing.certificates import LeafKey, unsigned_certificate
 from carnet.issuing.claims import token_claims
 from carnet.keys.kms_private_key import KmsPrivateKey
 from carnet.policy.decide import Grant
@@ -23,6 +23,8 @@ _SIGNATURE_TEXT = len(b"." + base64url_encode(bytes(SIGNATURE_BYTES)))
 
 
 class Minted(NamedTuple):
+    """A signed JWT, or a signed certificate as PEM."""
+
     text: str
     id: str  # a `jti` or a serial number
     expires_at: int
@@ -41,7 +43,7 @@ class Signer:
             raise Refusal(
                 Code.INVALID_ATTRIBUTE, f"its claims would take the JWT past {MAX_TOKEN // KIB} KiB"
             )
-        with aws.reaching("KMS"):
+        with aws.calling("KMS"):
             signature = self._kms.sign(
                 KeyId=key.arn,
                 Message=hashlib.sha256(signed_part).digest(),
@@ -58,7 +60,7 @@ class Signer:
         issuer = x509.load_pem_x509_certificate(root.certificate.encode())
         issuer_key: Any = issuer.public_key()
         in_kms: Any = KmsPrivateKey(self._kms, root.arn, issuer_key)
-        signed = leaf(grant, subject_key, issuer, x509.random_serial_number(), now).sign(
+        signed = unsigned_certificate(grant, subject_key, issuer, x509.random_serial_number(), now).sign(
             in_kms, hashes.SHA256()
         )
         pem = signed.public_bytes(serialization.Encoding.PEM).decode()

@@ -1,28 +1,64 @@
-"""The operator's key routes. The keys function does the work; the audit line is written here."""
+"""The operator's key routes. The admin function has no access to KMS, so it invokes the keys function."""
 
-from carnet.api.audit import AuditTrail
-from carnet.api.request import Request
-from carnet.api.router import Router
-from carnet.api.schemas.keys import KeyList, ListKeys, Revoke, RevokeRequest, Rotate, RotateRequest
-from carnet.keys.function_client import KeysFunction
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from carnet.api.operators import OperatorCall
+from carnet.api.schemas.keys import (
+    Action,
+    Done,
+    EnsureRoot,
+    Failed,
+    KeyList,
+    ListKeys,
+    Revoke,
+    RevokeRequest,
+    Rotate,
+    RotateRequest,
+)
+from carnet.common.errors import Code, Refusal, Unavailable
+from carnet.runtime import aws
+
+INVOKE_TIMEOUT_SECONDS = 25  # API Gateway gives the operator's call 30
 
 
-def add_key_routes(api: Router, keys_function: KeysFunction) -> None:
-    @api.route("GET /v1/admin/keys")
-    def list_keys(request: Request, trail: AuditTrail) -> KeyList:
-        return keys_function.run(ListKeys())
+class KeysAdmin:
+    def __init__(self, function_name: str) -> None:
+        self._function_name = function_name
 
-    @api.route("POST /v1/admin/keys/rotate")
-    def rotate(request: Request, trail: AuditTrail) -> KeyList:
-        asked = request.json(RotateRequest)
-        trail.request.target = {"kind": asked.kind, "emergency": asked.emergency}
-        listed = keys_function.run(Rotate(asked))
-        active = (key.kid for key in listed.keys if (key.kind, key.state) == (asked.kind, "active"))
-        trail.request.kid = next(active, None)
+    def list_keys(self, call: OperatorCall) -> KeyList:
+        return self._invoke(ListKeys())
+
+    def rotate(self, call: OperatorCall, request: RotateRequest) -> KeyList:
+        call.audit.target = {"kind": request.kind, "emergency": request.emergency}
+        listed = self._invoke(Rotate(request))
+        active = (key.kid for key in listed.keys if (key.kind, key.state) == (request.kind, "active"))
+        call.audit.kid = next(active, None)
         return listed
 
-    @api.route("POST /v1/admin/keys/revoke")
-    def revoke(request: Request, trail: AuditTrail) -> KeyList:
-        asked = request.json(RevokeRequest)
-        trail.request.target = {"kid": asked.kid}
-        return keys_function.run(Revoke(asked))
+    def revoke(self, call: OperatorCall, request: RevokeRequest) -> KeyList:
+        call.audit.target = {"kid": request.kid}
+        return self._invoke(Revoke(request))
+
+    def ensure_root(self, trust_domain: str) -> None:
+        """Returns once an X.509 root of `trust_domain` is published and ready to sign."""
+        self._invoke(EnsureRoot(trust_domain))
+
+    def _invoke(self, action: Action) -> KeyList:
+        """Raises the `Refusal` or `Unavailable` that the keys function ended with."""
+        with aws.calling("the keys function"):
+            reply = self._lambda.invoke(FunctionName=self._function_name, Payload=msgspec.json.encode(action))
+            if "FunctionError" in reply:
+                raise Unavailable("the keys function failed; its log says why", cause="FunctionError")
+            outcome: Done | Failed = msgspec.json.decode(reply["Payload"].read(), type=Done | Failed)
+        if isinstance(outcome, Done):
+            return outcome.keys
+        if outcome.code == Code.UNAVAILABLE:
+            raise Unavailable(outcome.message, **outcome.detail)
+        raise Refusal(Code(outcome.code), outcome.message, **outcome.detail)
+
+    @cached_property
+    def _lambda(self) -> Any:
+        return aws.client("lambda", INVOKE_TIMEOUT_SECONDS, attempts=1)  # a retry could rotate twice

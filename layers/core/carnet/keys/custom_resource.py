@@ -1,4 +1,7 @@
-"""Answers CloudFormation, whatever happens: silence would stall the stack."""
+"""The CloudFormation custom resource.
+
+It always answers, because a deploy waits an hour for a missing answer.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,14 +18,14 @@ from carnet.runtime.telemetry import log
 # It never changes, since CloudFormation would take a new id for a replacement.
 PHYSICAL_ID = "carnet-keyring"
 MAX_REASON = 600  # characters; escaped as JSON they still fit a reply's 4,096 bytes
-WORK_PAUSES = (1, 2, 4, 8, 16)  # a new role's permissions take some seconds to arrive
-ANSWER_PAUSES = (0, 1, 2)
-ANSWER_TIMEOUT = 4
-TIME_TO_ANSWER = sum(ANSWER_PAUSES) + ANSWER_TIMEOUT * len(ANSWER_PAUSES)
+WORK_PAUSE_SECONDS = (1, 2, 4, 8, 16)  # a new role's permissions take some seconds to arrive
+ANSWER_PAUSE_SECONDS = (0, 1, 2)
+ANSWER_TIMEOUT_SECONDS = 4
+TIME_TO_ANSWER = sum(ANSWER_PAUSE_SECONDS) + ANSWER_TIMEOUT_SECONDS * len(ANSWER_PAUSE_SECONDS)
 
 
 def answer(event: dict[str, Any], seconds_left: float, work: Callable[[], None]) -> None:
-    reason = None if event["RequestType"] == "Delete" else _outcome(work, seconds_left - TIME_TO_ANSWER)
+    reason = None if event["RequestType"] == "Delete" else _failure_of(work, seconds_left - TIME_TO_ANSWER)
     reply = {name: event[name] for name in ("StackId", "RequestId", "LogicalResourceId")}
     reply["PhysicalResourceId"] = event.get("PhysicalResourceId", PHYSICAL_ID)
     reply |= {"Status": "FAILED", "Reason": reason[:MAX_REASON]} if reason else {"Status": "SUCCESS"}
@@ -30,14 +33,14 @@ def answer(event: dict[str, Any], seconds_left: float, work: Callable[[], None])
     _send(event["ResponseURL"], msgspec.json.encode(reply))
 
 
-def _outcome(work: Callable[[], None], seconds: float) -> str | None:
-    """Why the work failed, if it did. On a thread, a hang cannot use up the time to answer."""
+def _failure_of(work: Callable[[], None], seconds: float) -> str | None:
+    """Why the work failed, if it did. It runs on a thread, so that a hang leaves time to answer."""
     worker = ThreadPoolExecutor(max_workers=1)
     try:
-        worker.submit(_persevere, work, monotonic() + seconds).result(max(seconds, 0))
+        worker.submit(_retry, work, monotonic() + seconds).result(max(seconds, 0))
     except TimeoutError:
         return "the keys were not ready in time; see the keys function's log, and deploy again"
-    except Exception as error:  # noqa: BLE001 - CloudFormation must hear of every failure
+    except Exception as error:  # noqa: BLE001 - CloudFormation must be told of every failure
         failure = as_failure(error)
         log.error(failure.message, extra=failure.detail)
         return failure.message
@@ -46,8 +49,8 @@ def _outcome(work: Callable[[], None], seconds: float) -> str | None:
     return None
 
 
-def _persevere(work: Callable[[], None], deadline: float) -> None:
-    for pause in WORK_PAUSES:
+def _retry(work: Callable[[], None], deadline: float) -> None:
+    for pause in WORK_PAUSE_SECONDS:
         try:
             return work()
         except Unavailable:
@@ -59,11 +62,11 @@ def _persevere(work: Callable[[], None], deadline: float) -> None:
 
 def _send(url: str, body: bytes) -> None:
     headers = {"content-type": ""}  # the URL is signed for exactly this
-    for pause in ANSWER_PAUSES:
+    for pause in ANSWER_PAUSE_SECONDS:
         sleep(pause)
         try:
             reply = http.request(
-                "PUT", url, what="CloudFormation", timeout=ANSWER_TIMEOUT, headers=headers, body=body
+                "PUT", url, what="CloudFormation", timeout=ANSWER_TIMEOUT_SECONDS, headers=headers, body=body
             )
         except Unavailable:
             continue

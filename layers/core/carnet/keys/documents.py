@@ -1,9 +1,13 @@
-"""The public documents. Each is a function of the keyring alone, so any run can tell a wrong one."""
+"""The public documents. Each is made from the keyring alone, so any run can notice and repair a wrong one."""
 
 from typing import Any
 
 import msgspec
 
+from carnet.api import routes
+from carnet.api.route import NoBody, Route
+from carnet.api.schemas.discovery import JwkSet, OpenIdConfiguration
+from carnet.api.schemas.public import TOKEN_EXCHANGE
 from carnet.common.limits import MINUTE
 from carnet.keys.keyring import Keyring, Kind, SigningKey
 
@@ -11,25 +15,28 @@ OPENID_CONFIGURATION = "openid-configuration"
 JWKS = "jwks.json"
 SPIFFE_BUNDLE = "spiffe-bundle"
 ROOTS = "spiffe-bundle.pem"
-NAMES = (JWKS, SPIFFE_BUNDLE, ROOTS, OPENID_CONFIGURATION)
+ROUTES: dict[str, Route[NoBody, Any]] = {
+    JWKS: routes.GET_JWKS,
+    SPIFFE_BUNDLE: routes.GET_SPIFFE_BUNDLE,
+    ROOTS: routes.GET_ROOTS,
+    OPENID_CONFIGURATION: routes.GET_OPENID_CONFIGURATION,
+}
+NAMES = tuple(ROUTES)
 
 WHERE_VERIFIERS_LOOK: dict[Kind, str] = {"token": JWKS, "root": SPIFFE_BUNDLE}
 REFRESH_HINT = 5 * MINUTE
 
 
-class _KeySet(msgspec.Struct):
-    keys: list[Any]
-
-
 def path_of(name: str) -> str:
-    return f"/.well-known/{name}"
+    return ROUTES[name].path
 
 
 def object_of(name: str) -> str:
+    """The document's key in the bucket."""
     return f"public/{name}"
 
 
-def type_of(name: str) -> str:
+def content_type(name: str) -> str:
     return "application/x-pem-file" if name == ROOTS else "application/json"
 
 
@@ -58,23 +65,23 @@ def entry(key: SigningKey) -> dict[str, Any]:
 
 def holds(document: bytes, key: SigningKey) -> bool:
     try:
-        return entry(key) in msgspec.json.decode(document, type=_KeySet).keys
+        return entry(key) in msgspec.json.decode(document, type=JwkSet).keys
     except (ValueError, RecursionError):
         return False
 
 
-def _openid_configuration(issuer: str) -> dict[str, object]:
-    return {
-        "issuer": issuer,
-        "jwks_uri": issuer + path_of(JWKS),
-        "token_endpoint": f"{issuer}/v1/token",
-        "introspection_endpoint": f"{issuer}/v1/introspect",
-        "grant_types_supported": ["urn:ietf:params:oauth:grant-type:token-exchange"],
-        "response_types_supported": ["id_token"],
-        "subject_types_supported": ["public"],
-        "id_token_signing_alg_values_supported": ["RS256"],
-        "claims_supported": [
+def _openid_configuration(issuer: str) -> OpenIdConfiguration:
+    return OpenIdConfiguration(
+        issuer=issuer,
+        jwks_uri=routes.GET_JWKS.url(issuer),
+        token_endpoint=routes.EXCHANGE_TOKEN.url(issuer),
+        introspection_endpoint=routes.INTROSPECT.url(issuer),
+        grant_types_supported=[TOKEN_EXCHANGE],
+        response_types_supported=["id_token"],
+        subject_types_supported=["public"],
+        id_token_signing_alg_values_supported=["RS256"],
+        claims_supported=[
             *("aud", "exp", "iat", "iss", "jti", "nbf", "sub"),
             *("workload", "identity", "source", "allocation"),
         ],
-    }
+    )

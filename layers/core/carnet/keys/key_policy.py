@@ -19,7 +19,8 @@ _ADMINISTER = [
     "kms:UntagResource",
     "kms:UpdateKeyDescription",
 ]
-# KMS refuses a policy under which its author could not put another, and access by tag lags.
+# KMS refuses a policy that would lock out its author. The role's own access is by tag, which takes time to
+# apply.
 _MAINTAIN = [
     "kms:DescribeKey",
     "kms:GetKeyPolicy",

@@ -1,4 +1,4 @@
-"""The keyring: one record of every key, from which the head and the public documents follow."""
+"""The keyring: one record of all of Carnet's keys. The head and the public documents are made from it."""
 
 from typing import Literal
 

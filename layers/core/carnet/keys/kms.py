@@ -19,7 +19,7 @@ KEYRING_TAG = "carnet:keyring"
 INTENT_TAG = "carnet:intent"
 KEY_SPECS: dict[Kind, str] = {"token": "RSA_2048", "root": "ECC_NIST_P256"}
 
-NEW_KEY_PAUSES = (0.2, 0.5, 1, 2, 4)  # KMS may not know a key that it has just made
+NEW_KEY_PAUSE_SECONDS = (0.2, 0.5, 1, 2, 4)  # KMS may not know a key that it has just made
 _ABSENT = ("NotFoundException", "KMSInvalidStateException")
 
 
@@ -28,30 +28,30 @@ class KmsKeyring:
         self._name = name
         self._policies = {kind: key_policy(kind, signer_role_arn, keys_role_arn) for kind in KEY_SPECS}
         self._kms = aws.client("kms", timeout)
-        # CreateKey has no idempotency token: a retry would make a twin.
+        # CreateKey has no idempotency token: a retry would make a second key.
         self._kms_once = aws.client("kms", 3 * timeout, attempts=1)
 
     def make_token_key(self, intent: Intent) -> SigningKey:
-        with aws.reaching("KMS"):
+        with aws.calling("KMS"):
             arn = self._create(intent)
             return public_keys.token_key(arn, self._public_key(arn), intent.at)
 
     def make_root(self, intent: Intent, trust_domain: str, life: int) -> SigningKey:
-        with aws.reaching("KMS"):
+        with aws.calling("KMS"):
             arn = self._create(intent)
             private_key: Any = KmsPrivateKey(self._kms, arn, self._public_key(arn))
         return public_keys.root_key(arn, private_key, trust_domain, intent.at, life)
 
     def is_enabled(self, arn: str) -> bool | None:
         """None if KMS knows no such key."""
-        with aws.reaching("KMS"):
-            reply = _unless(_ABSENT, self._kms.describe_key, KeyId=arn)
+        with aws.calling("KMS"):
+            reply = _none_on(_ABSENT, self._kms.describe_key, KeyId=arn)
             return None if reply is None else reply["KeyMetadata"]["KeyState"] == "Enabled"
 
     def repair_policy(self, key: SigningKey) -> bool:
         """True if the policy was wrong."""
         wanted = self._policies[key.kind]
-        with aws.reaching("KMS"):
+        with aws.calling("KMS"):
             actual = json.loads(self._kms.get_key_policy(KeyId=key.arn, PolicyName="default")["Policy"])
             if normalized(actual) == normalized(wanted):
                 return False
@@ -59,13 +59,15 @@ class KmsKeyring:
         return True
 
     def destroy(self, arn: str) -> None:
-        with aws.reaching("KMS"):
-            _unless(_ABSENT, self._kms.schedule_key_deletion, KeyId=arn, PendingWindowInDays=DELETION_DAYS)
+        with aws.calling("KMS"):
+            _none_on(_ABSENT, self._kms.schedule_key_deletion, KeyId=arn, PendingWindowInDays=DELETION_DAYS)
 
-    def strays(self, is_known: Callable[[str], bool]) -> list[OrphanKey]:
+    def orphans(self, is_known: Callable[[str], bool]) -> list[OrphanKey]:
         """KMS cannot filter by tag, so this asks about each key of the account."""
-        with aws.reaching("KMS"):
-            return [stray for arn in self._all_keys() if not is_known(arn) and (stray := self._as_stray(arn))]
+        with aws.calling("KMS"):
+            return [
+                orphan for arn in self._all_keys() if not is_known(arn) and (orphan := self._as_orphan(arn))
+            ]
 
     def _create(self, intent: Intent) -> str:
         tags = {KEYRING_TAG: self._name, INTENT_TAG: intent.id}
@@ -80,8 +82,8 @@ class KmsKeyring:
         return arn
 
     def _public_key(self, arn: str) -> Any:
-        for pause in NEW_KEY_PAUSES:
-            if reply := _unless(_ABSENT, self._kms.get_public_key, KeyId=arn):
+        for pause in NEW_KEY_PAUSE_SECONDS:
+            if reply := _none_on(_ABSENT, self._kms.get_public_key, KeyId=arn):
                 break
             sleep(pause)
         else:
@@ -97,19 +99,19 @@ class KmsKeyring:
                 return
             start = {"Marker": page["NextMarker"]}
 
-    def _as_stray(self, arn: str) -> OrphanKey | None:
+    def _as_orphan(self, arn: str) -> OrphanKey | None:
         not_ours = ("AccessDeniedException", *_ABSENT)
-        reply = _unless(not_ours, self._kms.list_resource_tags, KeyId=arn)  # a page holds all 50 tags
+        reply = _none_on(not_ours, self._kms.list_resource_tags, KeyId=arn)  # a page holds all 50 tags
         tags = {tag["TagKey"]: tag["TagValue"] for tag in reply["Tags"]} if reply else {}
         if tags.get(KEYRING_TAG) != self._name:
             return None
-        reply = _unless(not_ours, self._kms.describe_key, KeyId=arn)
+        reply = _none_on(not_ours, self._kms.describe_key, KeyId=arn)
         if not reply or reply["KeyMetadata"]["KeyState"] != "Enabled":
             return None
         return OrphanKey(arn, tags.get(INTENT_TAG), int(reply["KeyMetadata"]["CreationDate"].timestamp()))
 
 
-def _unless(codes: tuple[str, ...], call: Callable[..., Any], **parameters: object) -> Any:
+def _none_on(codes: tuple[str, ...], call: Callable[..., Any], **parameters: object) -> Any:
     """The call's reply, or None if it fails with one of `codes`."""
     try:
         return call(**parameters)

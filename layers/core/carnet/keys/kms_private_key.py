@@ -19,7 +19,7 @@ class KmsPrivateKey:
         return self._public_key
 
     def sign(self, data: bytes, algorithm: ec.ECDSA) -> bytes:
-        with aws.reaching("KMS"):
+        with aws.calling("KMS"):
             signature: bytes = self._kms.sign(
                 KeyId=self._arn,
                 Message=hashlib.sha256(data).digest(),

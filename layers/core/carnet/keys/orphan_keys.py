@@ -1,7 +1,8 @@
-"""Accounts for each KMS key from before it is made until after it is deleted, so that none is orphaned.
+"""Tracks each KMS key from before it is made until after it is deleted, so that none is left as an orphan.
 
-A key joins the ring only by using up its intent, and is swept only by using it up too. Whichever
-write comes first decides, so a key that may ever be published is never swept.
+An `Intent` is stored before a key is made. Adding the key to the keyring removes that intent, and so does
+deleting the key as an orphan (a sweep). Only one of the two writes can succeed, so a key that may ever be
+published is never swept.
 """
 
 from collections.abc import Iterable
@@ -27,10 +28,12 @@ class OrphanKey(NamedTuple):
 
 
 def intend(ring: Keyring, intent: Intent) -> Keyring:
+    """Records that a key is about to be made, if one is still needed."""
     return replace(ring, intents=(*ring.intents, intent)) if lacks_successor(ring, intent.kind) else ring
 
 
 def admit(ring: Keyring, intent: Intent, key: SigningKey, now: int) -> Keyring:
+    """Adds a new key to the keyring, unless its intent has been removed."""
     if intent not in ring.intents:
         return ring
     ring = _without_intent(ring, intent)
@@ -43,16 +46,19 @@ def sweep_is_due(ring: Keyring, now: int) -> bool:
     return bool(ring.intents) or ring.swept_at + SWEEP_EVERY <= now
 
 
-def sweep(ring: Keyring, strays: Iterable[OrphanKey], now: int) -> Keyring:
-    """A stray is never put to use: anyone who may create a key may also copy its tags."""
-    for stray in strays:
-        if ring.knows(stray.arn):
+def sweep(ring: Keyring, orphans: Iterable[OrphanKey], now: int) -> Keyring:
+    """Marks orphans for deletion.
+
+    None is ever adopted: anyone who may create a key can also copy its tags.
+    """
+    for orphan in orphans:
+        if ring.knows(orphan.arn):
             continue
-        intent = next((intent for intent in ring.intents if intent.id == stray.intent), None)
+        intent = next((intent for intent in ring.intents if intent.id == orphan.intent), None)
         if intent and not lacks_successor(ring, intent.kind):
-            ring = _discard(_without_intent(ring, intent), stray.arn, now)
-        elif not intent and stray.created_at + ORPHAN_AGE <= now:
-            ring = _discard(ring, stray.arn, now)
+            ring = _discard(_without_intent(ring, intent), orphan.arn, now)
+        elif not intent and orphan.created_at + ORPHAN_AGE <= now:
+            ring = _discard(ring, orphan.arn, now)
     return replace(ring, swept_at=now)
 
 

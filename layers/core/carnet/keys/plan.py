@@ -1,6 +1,6 @@
 """Rotation, for token keys and roots alike. Each step takes a keyring and gives the next one.
 
-A step judges the keyring that it is given, and nothing that was read earlier. So any step may be
+A step depends only on the keyring that it is given. So any step may be
 repeated, or applied after another run's.
 """
 
@@ -12,17 +12,18 @@ from carnet.common.durations import format_duration
 from carnet.common.errors import Code, Refusal, Unavailable, quoted
 from carnet.common.limits import MINUTE
 from carnet.keys.keyring import KINDS, Keyring, Kind, SigningKey, Withdrawn
-from carnet.keys.schedule import RotationSchedule, can_sign, gone_at
+from carnet.keys.schedule import RotationSchedule, can_sign, unpublish_at
 from carnet.storage.records import PolicyHead
 
-# A root is asked for just before its policy is applied. Meanwhile the old policy must not undo that.
-ROOT_ASK_HOLDS = 15 * MINUTE
+# A root is requested just before the policy that needs it is applied. For this long, the old policy, which
+# needs no root, cannot cancel the request.
+ROOT_REQUEST_LIFE = 15 * MINUTE
 
 
 def advance(ring: Keyring, schedule: RotationSchedule, now: int) -> Keyring:
-    """Every change of state that the time calls for."""
+    """Makes every change of state that is due at `now`."""
     for key in ring.keys:
-        outlived = key.state == "retired" and gone_at(key) <= now
+        outlived = key.state == "retired" and unpublish_at(key) <= now
         if outlived or (key.state == "prepared" and not can_sign(ring, key, now)):
             ring = _withdraw(ring, key, now)
     for kind in KINDS:
@@ -31,7 +32,7 @@ def advance(ring: Keyring, schedule: RotationSchedule, now: int) -> Keyring:
         urgent = active is None or not can_sign(ring, active, now)
         due = active is not None and schedule.due_at(active) <= now
         if not is_wanted(ring, kind):
-            ring = _lapse(ring, kind, now) if urgent or due else ring
+            ring = _stop_using(ring, kind, now) if urgent or due else ring
         elif successor and (urgent or (due and schedule.is_ready(successor, now))):
             ring = _promote(ring, successor, now)
     return ring
@@ -79,7 +80,7 @@ def ask_for_root(ring: Keyring, trust_domain: str, now: int) -> Keyring:
 
 
 def follow_policy(ring: Keyring, policy: PolicyHead | None, now: int) -> Keyring:
-    if now < ring.root_asked_at + ROOT_ASK_HOLDS:
+    if now < ring.root_asked_at + ROOT_REQUEST_LIFE:
         return ring
     return replace(ring, trust_domain=policy.trust_domain if policy and policy.needs_root else None)
 
@@ -106,9 +107,9 @@ def note_readable(ring: Keyring, readable: Mapping[str, bool], now: int) -> Keyr
     """A verifier may cache an answer that lacked a key, so such an answer restarts that key's wait."""
     for key in ring.keys:
         if readable.get(key.kid) is False:
-            ring = _with(ring, replace(key, readable_since=None))
+            ring = _replace_key(ring, replace(key, readable_since=None))
         elif readable.get(key.kid) and key.readable_since is None:
-            ring = _with(ring, replace(key, readable_since=now))
+            ring = _replace_key(ring, replace(key, readable_since=now))
     return ring
 
 
@@ -116,8 +117,11 @@ def note_lost(ring: Keyring, lost: Mapping[str, bool]) -> Keyring:
     return replace(ring, keys=tuple(replace(key, lost=lost.get(key.kid, key.lost)) for key in ring.keys))
 
 
-def numbered(before: Keyring, after: Keyring, now: int) -> Keyring:
-    """Counting in seconds keeps the sequence rising even when the table is restored from a backup."""
+def with_sequence(before: Keyring, after: Keyring, now: int) -> Keyring:
+    """Raises the bundle's sequence number if the keys changed.
+
+    It is at least the time in seconds, so that it still rises after the table is restored from a backup.
+    """
     if [key.kid for key in before.keys] == [key.kid for key in after.keys]:
         return after
     return replace(after, sequence=max(before.sequence + 1, now))
@@ -135,10 +139,10 @@ def _required_successor(ring: Keyring, kind: Kind, now: int) -> SigningKey:
 
 
 def _promote(ring: Keyring, successor: SigningKey, now: int) -> Keyring:
-    return _with(_retire(ring, successor.kind, now), replace(successor, state="active", since=now))
+    return _replace_key(_retire(ring, successor.kind, now), replace(successor, state="active", since=now))
 
 
-def _lapse(ring: Keyring, kind: Kind, now: int) -> Keyring:
+def _stop_using(ring: Keyring, kind: Kind, now: int) -> Keyring:
     if prepared := ring.first(kind, "prepared"):
         ring = _withdraw(ring, prepared, now)
     return _retire(ring, kind, now)
@@ -146,7 +150,7 @@ def _lapse(ring: Keyring, kind: Kind, now: int) -> Keyring:
 
 def _retire(ring: Keyring, kind: Kind, now: int) -> Keyring:
     active = ring.first(kind, "active")
-    return _with(ring, replace(active, state="retired", since=now)) if active else ring
+    return _replace_key(ring, replace(active, state="retired", since=now)) if active else ring
 
 
 def _withdraw(ring: Keyring, key: SigningKey, now: int) -> Keyring:
@@ -154,5 +158,5 @@ def _withdraw(ring: Keyring, key: SigningKey, now: int) -> Keyring:
     return replace(ring, keys=others, withdrawn=(*ring.withdrawn, Withdrawn(key.arn, key.kid, now)))
 
 
-def _with(ring: Keyring, changed: SigningKey) -> Keyring:
+def _replace_key(ring: Keyring, changed: SigningKey) -> Keyring:
     return replace(ring, keys=tuple(changed if key.kid == changed.kid else key for key in ring.keys))

@@ -1,4 +1,4 @@
-"""One run of the keys function: the effects that the rotation plan calls for, in a safe order."""
+"""One run of the keys function: the calls to KMS, S3 and DynamoDB that `plan` asks for, in a safe order."""
 
 import secrets
 from collections.abc import Callable, Iterable, Iterator
@@ -13,12 +13,12 @@ from carnet.common.names import TRUST_DOMAIN
 from carnet.keys import documents, orphan_keys, plan
 from carnet.keys.keyring import KINDS, Intent, Keyring, Kind, SigningKey
 from carnet.keys.kms import KmsKeyring
-from carnet.keys.schedule import RotationSchedule, can_sign, gone_at
+from carnet.keys.schedule import RotationSchedule, can_sign, unpublish_at
 from carnet.keys.store import KeyringStore
 from carnet.runtime.telemetry import log
 
-SUPPLY_ROUNDS = 5  # an empty ring takes three; the rest are for races lost to other runs
-KMS_MAY_LAG = HOUR  # before "no such key" is believed of a key that has just changed
+MAX_ROUNDS = 5  # an empty ring takes three; the rest are for races lost to other runs
+KMS_MAY_LAG = HOUR  # for this long after a key changes, KMS's "no such key" is not believed
 
 
 @dataclass
@@ -32,16 +32,17 @@ class Rotation:
 
     def deploy(self, issuer: str, *, may_change: bool, may_go_back: bool) -> None:
         self._update(partial(plan.set_issuer, issuer=issuer, may_change=may_change, may_go_back=may_go_back))
-        self._tend()
+        self._repair_and_advance()
 
     def maintain(self) -> None:
-        with self._upkeep("reading the policy"):
+        """The hourly run: repairs, rotates what is due, and deletes keys that are no longer needed."""
+        with self._best_effort("reading the policy"):
             self._update(partial(plan.follow_policy, policy=self.store.policy(self.now), now=self.now))
-        self._tend()
-        with self._upkeep("sweeping"):
+        self._repair_and_advance()
+        with self._best_effort("sweeping"):
             ring = self._update(partial(orphan_keys.forget_old, now=self.now))
             if orphan_keys.sweep_is_due(ring, self.now):
-                self._update(partial(orphan_keys.sweep, strays=self.kms.strays(ring.knows), now=self.now))
+                self._update(partial(orphan_keys.sweep, orphans=self.kms.orphans(ring.knows), now=self.now))
         self._destroy_withdrawn()
 
     def rotate(self, kind: Kind, *, emergency: bool) -> None:
@@ -50,83 +51,83 @@ class Rotation:
         if outgoing is None or not plan.is_wanted(ring, kind):
             message = "no root is in use, since the policy has no x509 identity"
             raise Refusal(Code.KEY_NOT_FOUND, message if kind == "root" else "the deploy has not made a key")
-        self._ready_successor(kind)
+        self._ensure_successor(kind)
         if not emergency:
-            self._look(kind)
+            self._check_public_url(kind)
         self._update(lambda ring: plan.rotate(ring, outgoing, self.schedule, self.now, emergency=emergency))
-        self._finish(kind)
+        self._prepare_next(kind)
 
     def revoke(self, kid: str) -> None:
         key = next((key for key in self.store.read(self.now).keys if key.kid == kid), None)
         if key and key.state == "active":
-            self._ready_successor(key.kind)
+            self._ensure_successor(key.kind)
         self._update(partial(plan.revoke, kid=kid, now=self.now))
         try:
             self.store.publish(self.now)
         except Unavailable as fault:
             message = "the key signs no more, but may still be published; revoke it again"
             raise Unavailable(message, cause=fault.detail.get("cause")) from None
-        self._finish(*KINDS)
+        self._prepare_next(*KINDS)
         self._destroy_withdrawn()
 
     def ensure_root(self, trust_domain: str) -> None:
         if not TRUST_DOMAIN.allows(trust_domain):
             raise Refusal(Code.INVALID_REQUEST, f"{quoted(trust_domain)} is not a trust domain")
         ring = self._update(partial(plan.ask_for_root, trust_domain=trust_domain, now=self.now))
-        self._check(key for key in ring.of("root") if key.state != "retired")
+        self._check_in_kms(key for key in ring.of("root") if key.state != "retired")
         self.store.publish(self.now)
-        ring = self._supply("root")
+        ring = self._make_missing_keys("root")
         root = ring.first("root", "active")
         if not (root and ring.trust_domain == trust_domain and can_sign(ring, root, self.now)):
             raise Unavailable("another policy is being applied; try again", cause="Contention")
-        self._finish("root")
+        self._prepare_next("root")
 
-    def listing(self) -> KeyList:
+    def list_keys(self) -> KeyList:
         ring = self.store.read(self.now)
         keys = [self._view(key) for kind in KINDS for key in ring.of(kind)]
         return KeyList(
             keys=keys, overdue_seconds=self.schedule.overdue(ring, self.now), warnings=self.warnings
         )
 
-    def _tend(self) -> None:
-        for key in self._check(self.store.read(self.now).keys).keys:
-            with self._upkeep(f"repairing the policy of key {key.kid}"):
+    def _repair_and_advance(self) -> None:
+        for key in self._check_in_kms(self.store.read(self.now).keys).keys:
+            with self._best_effort(f"repairing the policy of key {key.kid}"):
                 if not key.lost and self.kms.repair_policy(key):
                     log.warning("key policy repaired", extra={"kid": key.kid, "arn": key.arn})
         # Before any repair of the documents, to see what verifiers have been seeing.
         for kind in KINDS:
-            self._look(kind)
+            self._check_public_url(kind)
         self._advance()
-        with self._upkeep("publishing"):
+        with self._best_effort("publishing"):
             self.store.publish(self.now)
-        self._finish(*KINDS)
+        self._prepare_next(*KINDS)
 
-    def _ready_successor(self, kind: Kind) -> None:
+    def _ensure_successor(self, kind: Kind) -> None:
         if prepared := self.store.read(self.now).first(kind, "prepared"):
-            self._check([prepared])
-        with self._upkeep(f"preparing a {kind} key"):
-            self._supply(kind)
+            self._check_in_kms([prepared])
+        with self._best_effort(f"preparing a {kind} key"):
+            self._make_missing_keys(kind)
 
-    def _finish(self, *kinds: Kind) -> None:
-        """What follows any change: the next key is made, and starts its wait."""
+    def _prepare_next(self, *kinds: Kind) -> None:
+        """Runs after any change: makes the next key, and starts its prepublication time."""
         for kind in kinds:
-            with self._upkeep(f"preparing the next {kind} key"):
-                prepared = self._supply(kind).first(kind, "prepared")
+            with self._best_effort(f"preparing the next {kind} key"):
+                prepared = self._make_missing_keys(kind).first(kind, "prepared")
                 if prepared and prepared.readable_since is None:
-                    self._look(kind)
+                    self._check_public_url(kind)
 
-    def _supply(self, kind: Kind) -> Keyring:
+    def _make_missing_keys(self, kind: Kind) -> Keyring:
         """Makes and publishes keys until one is active and another is prepared."""
-        for _ in range(SUPPLY_ROUNDS):
+        for _ in range(MAX_ROUNDS):
             ring = self._advance()
             if plan.lacks_successor(ring, kind):
-                self._make(kind)
+                self._make_key(kind)
             elif all(key.published for key in ring.of(kind)):
                 return ring
             self.store.publish(self.now)
         raise Unavailable("too many changes of keys at once; try again", cause="Contention")
 
-    def _make(self, kind: Kind) -> None:
+    def _make_key(self, kind: Kind) -> None:
         intent = Intent(secrets.token_hex(16), kind, self.now)
         ring = self._update(partial(orphan_keys.intend, intent=intent))
         if intent not in ring.intents:
@@ -137,11 +138,11 @@ class Rotation:
             key = self.kms.make_token_key(intent)
         self._update(partial(orphan_keys.admit, intent=intent, key=key, now=self.now))
 
-    def _check(self, keys: Iterable[SigningKey]) -> Keyring:
-        """Finds the keys that were disabled or deleted behind our back."""
+    def _check_in_kms(self, keys: Iterable[SigningKey]) -> Keyring:
+        """Finds the keys that someone else has disabled or deleted."""
         lost = {}
         for key in keys:
-            with self._upkeep(f"checking key {key.kid}"):
+            with self._best_effort(f"checking key {key.kid}"):
                 enabled = self.kms.is_enabled(key.arn)
                 if enabled is not None or key.since + KMS_MAY_LAG <= self.now:
                     lost[key.kid] = not enabled
@@ -149,8 +150,11 @@ class Rotation:
                     log.warning("key was disabled or deleted in KMS", extra={"kid": key.kid, "arn": key.arn})
         return self._update(partial(plan.note_lost, lost=lost))
 
-    def _look(self, kind: Kind) -> None:
-        """Reads the public URL as a verifier would. Silence is no news: a new domain may not resolve."""
+    def _check_public_url(self, kind: Kind) -> None:
+        """Reads the public URL as a verifier would.
+
+        No answer changes nothing: a new domain may not resolve yet.
+        """
         ring = self.store.read(self.now)
         keys = [key for key in ring.of(kind) if key.published]
         if not keys:
@@ -165,10 +169,10 @@ class Rotation:
         self._update(partial(plan.note_readable, readable=readable, now=self.now))
 
     def _destroy_withdrawn(self) -> None:
-        with self._upkeep("deleting keys"):
+        with self._best_effort("deleting keys"):
             for gone in self.store.read(self.now).withdrawn:
                 if not gone.destroyed:
-                    with self._upkeep(f"deleting {gone.arn}"):
+                    with self._best_effort(f"deleting {gone.arn}"):
                         self.kms.destroy(gone.arn)
                         self._update(partial(orphan_keys.note_destroyed, arn=gone.arn))
 
@@ -179,8 +183,11 @@ class Rotation:
         return self.store.update(step, self.now)
 
     @contextmanager
-    def _upkeep(self, doing: str) -> Iterator[None]:
-        """A step whose failure must not hold back the others. The next run takes it up."""
+    def _best_effort(self, doing: str) -> Iterator[None]:
+        """For a step whose failure must not stop the others.
+
+        It becomes a warning, and the next run tries again.
+        """
         try:
             yield
         except Unavailable as fault:
@@ -188,7 +195,7 @@ class Rotation:
             self.warnings.append(f"{doing} failed: {fault.message} ({fault.detail.get('cause')})")
 
     def _view(self, key: SigningKey) -> KeyView:
-        until = {"active": self.schedule.due_at(key), "retired": gone_at(key)}
+        until = {"active": self.schedule.due_at(key), "retired": unpublish_at(key)}
         return KeyView(
             kid=key.kid,
             kind=key.kind,

@@ -7,11 +7,10 @@ from carnet.keys.keyring import KINDS, Keyring, SigningKey
 
 # The last thing that a key signed expires a `MAX_TTL` after it retired. The hour is for skew and slow runs.
 RETIRED_KEPT = MAX_TTL + HOUR
-# A root outlives its two turns, as prepared and as active, by a year, in case rotation stalls.
+# A root's certificate lasts for its time as prepared and as active, and a year more in case rotation stalls.
 ROOT_SPARE_LIFE = 365 * DAY
-# Before its certificate ends, a root first falls due whatever the period, and then may sign no more.
-ROOT_DUE_BEFORE_END = 60 * DAY
-ROOT_SPENT_BEFORE_END = 7 * DAY
+ROOT_DUE_BEFORE_END = 60 * DAY  # this long before its certificate ends, a root is rotated whatever the period
+ROOT_UNUSABLE_BEFORE_END = 7 * DAY  # and this long before, it may no longer sign
 
 
 @dataclass(frozen=True)
@@ -20,13 +19,16 @@ class RotationSchedule:
     prepublication: int
 
     @property
-    def turn(self) -> int:
-        """How long a key signs: its successor is made when it starts, and must be prepublished."""
+    def active_time(self) -> int:
+        """How long a key signs.
+
+        Never less than prepublication, since its successor is made when it starts.
+        """
         return max(self.period, self.prepublication)
 
     @property
     def root_life(self) -> int:
-        return 2 * self.turn + ROOT_SPARE_LIFE
+        return 2 * self.active_time + ROOT_SPARE_LIFE
 
     def ready_at(self, prepared: SigningKey) -> int | None:
         """None until the key has been seen at the public URL."""
@@ -37,7 +39,7 @@ class RotationSchedule:
         return ready_at is not None and ready_at <= now
 
     def due_at(self, active: SigningKey) -> int:
-        due = active.since + self.turn
+        due = active.since + self.active_time
         return min(due, active.certificate.not_after - ROOT_DUE_BEFORE_END) if active.certificate else due
 
     def overdue(self, ring: Keyring, now: int) -> int:
@@ -46,7 +48,7 @@ class RotationSchedule:
         return max([0, *(now - self.due_at(key) for key in active)])
 
 
-def gone_at(retired: SigningKey) -> int:
+def unpublish_at(retired: SigningKey) -> int:
     return retired.since + RETIRED_KEPT
 
 
@@ -56,4 +58,4 @@ def can_sign(ring: Keyring, key: SigningKey, now: int) -> bool:
     if key.certificate is None:
         return True
     in_domain = ring.trust_domain in (None, key.certificate.trust_domain)
-    return in_domain and now < key.certificate.not_after - ROOT_SPENT_BEFORE_END
+    return in_domain and now < key.certificate.not_after - ROOT_UNUSABLE_BEFORE_END

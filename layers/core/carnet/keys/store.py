@@ -1,4 +1,4 @@
-"""The keyring in the table, and the two things that follow from it: the head and the public documents."""
+"""Stores the keyring, and the two things that are made from it: the head's item and the public documents."""
 
 from collections.abc import Callable
 
@@ -33,7 +33,7 @@ class KeyringStore:
             found = self._table.read([KEYRING, layout.KEY_HEAD], now)
             stored, head = found[KEYRING], found[layout.KEY_HEAD]
             before = stored or self._empty
-            after = plan.numbered(before, step(before), now)
+            after = plan.with_sequence(before, step(before), now)
             writes = [put(KEYRING, after, replacing=stored, now=now)]
             if (wanted := after.head) and wanted != (head and replace(head, revision="")):
                 writes.append(put(layout.KEY_HEAD, wanted, replacing=head, now=now))
@@ -50,7 +50,7 @@ class KeyringStore:
         """Returns once every document has been read back as the latest keyring has it."""
 
         def attempt() -> Keyring | None:
-            # Documents first, keyring second: what a slow run writes is never older than what it replaces.
+            # Read the documents before the keyring, so that a slow run never replaces one with an older one.
             found = {name: self._bucket.get(documents.object_of(name)) for name in documents.NAMES}
             ring = self.read(now)
             settled = True
@@ -58,7 +58,7 @@ class KeyringStore:
                 stored = found[name]
                 if stored is None or stored.body != body:
                     settled = False
-                    key, content_type = documents.object_of(name), documents.type_of(name)
+                    key, content_type = documents.object_of(name), documents.content_type(name)
                     if self._bucket.replace(key, body, content_type, replacing=stored):
                         log.info("document published", extra={"document": name})
             return ring if settled else None

@@ -1,4 +1,4 @@
-"""A compiled policy as it travels and is stored: gzipped JSON, named by the hash of that JSON."""
+"""A compiled policy as it is sent and stored: gzipped JSON, named by the hash of that JSON."""
 
 import gzip
 import hashlib

@@ -1,4 +1,4 @@
-"""The decision. Requests, `policy test` and `explain` all come through here."""
+"""The decision. Requests, `policy test` and `explain` all use it."""
 
 from dataclasses import dataclass
 
@@ -11,13 +11,13 @@ from carnet.identities.registry import Identity
 from carnet.policy.index import IndexedRule, PolicyIndex
 from carnet.revocation.blocks import Block, blocks_on_caller, blocks_on_identity, refuse_if_blocked
 
-# Bounds the cost of a refusal. `carnet explain` searches every rule.
+# A refusal's audit record names the nearest rule. This limits that search; `carnet explain` tries every rule.
 RULES_EXAMINED_FOR_AUDIT = 200
 
 
 @dataclass(frozen=True, slots=True)
 class Revocations:
-    """What has been taken away, as of this request's consistent read."""
+    """The blocks in force, and whether the caller's allocation is stopped, as this request read them."""
 
     blocks: frozenset[Block]
     stopped: bool
@@ -28,15 +28,18 @@ NOTHING_REVOKED = Revocations(frozenset(), stopped=False)
 
 @dataclass(frozen=True, slots=True)
 class Grant:
-    """Leave to sign one thing. Only `decide` makes one, and the signer takes nothing else."""
+    """Permission to sign one credential for one caller.
+
+    Only `decide` makes one, and the signer takes nothing else.
+    """
 
     caller: Caller
-    workload: str
-    name: str
-    identity: Identity  # with every `${...}` filled
+    workload: str  # with every `${...}` filled in
+    name: str  # the identity's short name
+    identity: Identity  # likewise filled in
     subject: str
-    form: OutputFormat
-    entry: IndexedRule
+    format: OutputFormat
+    entry: IndexedRule  # the rule that matched
 
     @property
     def full_name(self) -> str:
@@ -44,31 +47,38 @@ class Grant:
 
 
 def decide(
-    index: PolicyIndex, caller: Caller, wanted: str, form: OutputFormat, standing: Revocations
+    index: PolicyIndex, caller: Caller, wanted: str, output: OutputFormat, revocations: Revocations
 ) -> Grant:
-    if standing.stopped:
+    """Grants `caller` the identity named `wanted`, or raises `Refusal`. It does no I/O.
+
+    The checks, in order: the allocation is not stopped; the caller is not blocked; exactly one of its
+    workloads has that identity; neither is blocked; the identity can give that format; the caller's values
+    fit every template.
+    """
+    if revocations.stopped:
         raise Refusal(Code.ALLOCATION_STOPPED, f"the allocation {quoted(caller.allocation)} has been stopped")
-    refuse_if_blocked(standing.blocks, blocks_on_caller(caller.source, caller.allocation, caller.via))
+    refuse_if_blocked(revocations.blocks, blocks_on_caller(caller.source, caller.allocation, caller.via))
 
     entry, workload, name = _find(index, caller, wanted)
     declared = index.policy.workloads[entry.workload].identities[name]
     try:
-        refuse_if_blocked(standing.blocks, blocks_on_identity(name, workload, entry.workload))
-        _check_format(declared, name, form)
+        refuse_if_blocked(revocations.blocks, blocks_on_identity(name, workload, entry.workload))
+        _check_format(declared, name, output)
         subject = declared.subject(index.policy.trust_domain, workload, name)
         identity = declared.render(caller.values)
     except Refusal as refusal:
         refusal.detail["workload"] = workload  # so that the audit log finds it by workload
         raise
-    return Grant(caller, workload, name, identity, subject, form, entry)
+    return Grant(caller, workload, name, identity, subject, output, entry)
 
 
 def _find(index: PolicyIndex, caller: Caller, wanted: str) -> tuple[IndexedRule, str, str]:
+    """The rule that gives `wanted` to the caller, the workload's name, and the identity's short name."""
     wanted_workload, qualified, name = wanted.rpartition("/")
     matched = index.matching(caller)
     offering = [entry for entry in matched if name in index.policy.workloads[entry.workload].identities]
     if qualified:
-        offering = [entry for entry in offering if _goes_by(entry.workload, wanted_workload, caller)]
+        offering = [entry for entry in offering if _renders_as(entry.workload, wanted_workload, caller)]
     if len(offering) == 1:
         return offering[0], render_workload(offering[0].workload, caller.values), name
     if offering:
@@ -83,7 +93,7 @@ def _find(index: PolicyIndex, caller: Caller, wanted: str) -> tuple[IndexedRule,
     raise Refusal(Code.NO_MATCHING_WORKLOAD, "no workload in the policy matches this caller", nearest=nearest)
 
 
-def _goes_by(template: str, wanted: str, caller: Caller) -> bool:
+def _renders_as(template: str, wanted: str, caller: Caller) -> bool:
     try:
         return render_workload(template, caller.values) == wanted
     except Refusal:

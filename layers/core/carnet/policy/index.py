@@ -1,4 +1,4 @@
-"""A policy made ready for requests: finding a caller's rules does not take longer as the policy grows."""
+"""An index of a policy's rules. Finding a caller's rules takes no longer as the policy grows."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -19,12 +19,16 @@ Anchor = tuple[str, int, str]
 
 
 class IndexedRule(NamedTuple):
+    """A rule, and where it is in the policy."""
+
     workload: str  # as written, before any `${...}` is filled
     position: int
     rule: Rule
 
 
 class NearestRule(Lenient):
+    """The rule that came closest to matching a caller that was refused."""
+
     workload: str
     rule: int  # its position in `match`, from 0
     line: int | None
@@ -36,10 +40,10 @@ class PolicyIndex:
         self.policy = compiled.policy
         self.version = version
         self._lines = compiled.rule_lines
-        self._indexes: dict[str, _Index] = {}
+        self._indexes: dict[str, _SourceIndex] = {}
 
     def matching(self, caller: Caller) -> list[IndexedRule]:
-        """For each workload that the caller is, the first rule that says so."""
+        """The first matching rule of each workload that matches the caller."""
         found: dict[str, IndexedRule] = {}
         for entry in sorted(self._candidates(caller), key=lambda entry: entry[:2]):
             if entry.workload not in found and not self._mismatches(entry, caller):
@@ -101,29 +105,32 @@ class PolicyIndex:
 
     def _candidates(self, caller: Caller) -> Iterator[IndexedRule]:
         if caller.source not in self._indexes:
-            self._indexes[caller.source] = _Index(self.entries(caller.source))
+            self._indexes[caller.source] = _SourceIndex(self.entries(caller.source))
         return self._indexes[caller.source].candidates(caller.attributes)
 
     def _mismatches(self, entry: IndexedRule, caller: Caller) -> list[Mismatch]:
         return rule_mismatches(self.policy.sources[caller.source], entry.rule, caller.attributes)
 
 
-class _Index:
-    """Files each rule under its rarest condition. It only narrows the search: the matcher decides."""
+class _SourceIndex:
+    """Indexes one source's rules, each by its rarest condition.
+
+    It only finds candidates: the matcher decides.
+    """
 
     def __init__(self, entries: list[IndexedRule]) -> None:
         conditions = [[_anchors(*condition) for condition in entry.rule.where.items()] for entry in entries]
         uses = Counter(anchors for rule in conditions for anchors in rule)
-        self._filed: dict[Anchor, list[IndexedRule]] = {}
+        self._by_anchor: dict[Anchor, list[IndexedRule]] = {}
         for entry, rule in zip(entries, conditions, strict=True):
             for anchor in min(rule, key=uses.__getitem__, default=()):
-                self._filed.setdefault(anchor, []).append(entry)
-        self._probes = {anchor[:2] for anchor in self._filed}
+                self._by_anchor.setdefault(anchor, []).append(entry)
+        self._probes = {anchor[:2] for anchor in self._by_anchor}
 
     def candidates(self, attributes: Attributes) -> Iterator[IndexedRule]:
         for name, length in self._probes:
             for text in listed(attributes.get(name, [])):
-                yield from self._filed.get((name, length, text if length == WHOLE else text[:length]), ())
+                yield from self._by_anchor.get((name, length, text if length == WHOLE else text[:length]), ())
 
 
 def _anchors(name: str, value: Value) -> tuple[Anchor, ...]:

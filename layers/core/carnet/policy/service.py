@@ -1,11 +1,11 @@
-"""Applying a policy. Moving the head is the last step, so a refused or broken apply changes nothing."""
+"""Applying a policy. The head is written last, so an apply that is refused or fails changes nothing."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from carnet.allocations.rules import is_stopped
-from carnet.api.operator_call import OperatorCall
+from carnet.api.operators import OperatorCall
 from carnet.api.schemas.admin import ApplyReply, ApplyRequest, PolicyChange, PolicyReply, RollbackRequest
 from carnet.common.errors import Code, Refusal, Unavailable, quoted
 from carnet.identities.facts import OutputFormat
@@ -24,13 +24,20 @@ _VERSION = re.compile("[0-9a-f]{32}")
 
 @dataclass(frozen=True)
 class PolicyService:
+    """The operator's routes that show, apply and roll back the policy."""
+
     issuer: str
-    ensure_root: Callable[[str], object]
+    ensure_root: Callable[[str], object]  # makes the X.509 root for a trust domain, if there is none
+
+    def get(self, call: OperatorCall) -> PolicyReply:
+        head, history = _head_and_history(call)
+        version = call.query.get("version") or head.version
+        return PolicyReply(version, _stored(call, version, history), history)
 
     def apply(self, call: OperatorCall, request: ApplyRequest) -> ApplyReply:
         return self._put_in_force(call, unpack(request.policy), request, request.if_version)
 
-    def rollback(self, call: OperatorCall, request: RollbackRequest) -> ApplyReply:
+    def roll_back(self, call: OperatorCall, request: RollbackRequest) -> ApplyReply:
         head, history = _head_and_history(call)
         earlier = request.to or next((one.version for one in history if one.version != head.version), None)
         if earlier is None:
@@ -54,13 +61,13 @@ class PolicyService:
             snapshot = call.table.read([layout.POLICY_HEAD, layout.POLICY_HISTORY], now)
             head, history = snapshot[layout.POLICY_HEAD], snapshot[layout.POLICY_HISTORY]
             previous = head.version if head else None
-            call.line.policy_version, call.line.target = version, {"version": version, "previous": previous}
+            call.audit.policy_version, call.audit.target = version, {"version": version, "previous": previous}
             if if_version not in (None, previous):
                 raise Refusal(
                     Code.VERSION_CONFLICT, f"the policy in force is {previous}, not {quoted(if_version)}"
                 )
             if head and previous != version:
-                _confirm_losses(call, head, policy, change)
+                _require_confirmation(call, head, policy, change)
             call.head.policies.store(version, packed)
             if needs_root:
                 self.ensure_root(policy.trust_domain)
@@ -87,12 +94,6 @@ class PolicyService:
         return until_committed(attempt)
 
 
-def show(call: OperatorCall, version: str | None) -> PolicyReply:
-    head, history = _head_and_history(call)
-    version = version or head.version
-    return PolicyReply(version, _stored(call, version, history), history)
-
-
 def _head_and_history(call: OperatorCall) -> tuple[PolicyHead, list[Applied]]:
     snapshot = call.table.read([layout.POLICY_HEAD, layout.POLICY_HISTORY], call.now)
     history = snapshot[layout.POLICY_HISTORY]
@@ -101,20 +102,21 @@ def _head_and_history(call: OperatorCall) -> tuple[PolicyHead, list[Applied]]:
 
 def _stored(call: OperatorCall, version: str, history: list[Applied]) -> bytes:
     listed = any(applied.version == version for applied in history)
-    if listed or (_VERSION.fullmatch(version) and call.head.policies.holds(version)):
+    if listed or (_VERSION.fullmatch(version) and call.head.policies.has(version)):
         return call.head.policies.packed(version)
     raise Refusal(Code.NOT_FOUND, f"no policy has the version {quoted(version)}")
 
 
 def _refuse_problems(policy: Policy, issuer: str) -> None:
-    """The command has checked it already, but an API's caller may be anything."""
+    """`carnet policy apply` has run the same checks, but the route can be called without that command."""
     errors = [problem for problem in check_policy(policy, issuer) if problem.is_error]
     if errors:
         shown = [f"{'.'.join(map(str, error.path))}: {error.message}" for error in errors[:PROBLEMS_SHOWN]]
         raise Refusal(Code.INVALID_POLICY, "; ".join(shown))
 
 
-def _confirm_losses(call: OperatorCall, head: PolicyHead, policy: Policy, change: PolicyChange) -> None:
+def _require_confirmation(call: OperatorCall, head: PolicyHead, policy: Policy, change: PolicyChange) -> None:
+    """Refuses a new trust domain, or the removal of a source with stops or blocks, unless it is confirmed."""
     if head.trust_domain != policy.trust_domain and not change.change_trust_domain:
         message = (
             f"changing trust_domain from {head.trust_domain} changes every subject, and so breaks every "

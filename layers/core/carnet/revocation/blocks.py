@@ -1,4 +1,4 @@
-"""Blocks: an operator's "not that one any more", until it is lifted."""
+"""A block refuses one workload, identity, source, key, allocation or token, until an operator lifts it."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -22,6 +22,7 @@ class Block(Strict):
 
 
 def blocks_on_caller(source: str, allocation: str, via: Via) -> list[Block]:
+    """The blocks that would cover this caller."""
     found = [Block("source", source), Block("allocation", source, allocation)]
     if via.kid:
         found.append(Block("key", source, via.kid))
@@ -31,7 +32,10 @@ def blocks_on_caller(source: str, allocation: str, via: Via) -> list[Block]:
 
 
 def blocks_on_identity(identity: str, *workload_names: str) -> list[Block]:
-    """A templated workload goes by two names: as rendered for one app, and as written, for all."""
+    """The blocks that would cover this identity.
+
+    A templated workload has two names: as rendered, for one app, and as written, for all its apps.
+    """
     return [
         block
         for workload in workload_names

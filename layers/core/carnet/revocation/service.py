@@ -1,4 +1,4 @@
-"""Taking access away: stops, blocks, and what they leave behind."""
+"""The operator's routes that stop, block and unblock, and say which credentials stay valid afterwards."""
 
 import re
 import secrets
@@ -8,9 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from carnet.allocations import rules
-from carnet.allocations.admin import kids_in_force
-from carnet.allocations.store import record_news
-from carnet.api.operator_call import OperatorCall
+from carnet.allocations.store import merge_into_table
+from carnet.api.operators import OperatorCall
 from carnet.api.schemas.admin import (
     BlockList,
     BlockRequest,
@@ -18,7 +17,9 @@ from carnet.api.schemas.admin import (
     RevocationImpact,
     StopRequest,
     UnblockReply,
+    UnblockRequest,
 )
+from carnet.authn.source_status import kids_in_force
 from carnet.common.errors import Code, Refusal, Unavailable
 from carnet.common.limits import MAX_ALLOCATION_ID, MAX_CREDENTIAL_LIFE
 from carnet.common.names import MAX_SPIFFE_ID
@@ -37,18 +38,18 @@ _SHA256 = re.compile("[0-9a-f]{64}")
 
 def stop(call: OperatorCall, request: StopRequest) -> RevocationImpact:
     index, now = call.policy_index(), call.now
-    news = rules.stopped(index.policy, request.source, request.id, call.operator, now, for_good=True)
-    call.line.source, call.line.allocation = request.source, request.id
+    stopped = rules.stopped(index.policy, request.source, request.id, call.operator, now, permanent=True)
+    call.audit.source, call.audit.allocation = request.source, request.id
     covered = Block("allocation", request.source, request.id)
     seen = _allocation(call, covered)
-    record_news(call.table, [news], now)
-    return _aftermath(call, index, covered, seen)
+    merge_into_table(call.table, [stopped], now)
+    return _impact(call, index, covered, seen)
 
 
 def block(call: OperatorCall, request: BlockRequest) -> RevocationImpact:
     index, covered = call.policy_index(), request.block
-    _check(index, request)
-    call.line.target = {**msgspec.to_builtins(covered), "reason": request.reason}
+    _check_block(index, request)
+    call.audit.target = {**msgspec.to_builtins(covered), "reason": request.reason}
     covering = request.used_by or covered
     seen = _allocation(call, covering)
     unknown_key = covered.kind == "key" and covered.member not in kids_in_force(call, covered.name)
@@ -61,20 +62,24 @@ def block(call: OperatorCall, request: BlockRequest) -> RevocationImpact:
         return _commit_with_head(call, write, snapshot[layout.POLICY_HEAD]) or None
 
     until_committed(attempt)
-    result = _aftermath(call, index, covering, seen)
+    result = _impact(call, index, covering, seen)
     if covered.kind in ("source", "key", "token"):
-        return replace(result, known=not unknown_key)  # a source was checked, and no token is ever on record
+        return replace(
+            result, known=not unknown_key
+        )  # a source was checked above, and tokens are never stored
     return result
 
 
-def unblock(call: OperatorCall, covered: Block) -> UnblockReply:
+def unblock(call: OperatorCall, request: UnblockRequest) -> UnblockReply:
+    covered = request.block
+
     def attempt() -> UnblockReply | None:
         key = layout.block(covered)
         snapshot = call.table.read([key, layout.POLICY_HEAD], call.now)
         record = snapshot[key]
         if record is None:
             return UnblockReply(was_blocked=False)
-        call.line.target = msgspec.to_builtins(covered)
+        call.audit.target = msgspec.to_builtins(covered)
         lifted = _commit_with_head(call, delete(key, record, now=call.now), snapshot[layout.POLICY_HEAD])
         return UnblockReply(was_blocked=True) if lifted else None
 
@@ -92,8 +97,8 @@ def _commit_with_head(call: OperatorCall, write: Write, head: PolicyHead | None)
     return call.table.commit(write, put(layout.POLICY_HEAD, moved, replacing=head, now=call.now))
 
 
-def _check(index: PolicyIndex, request: BlockRequest) -> None:
-    """A block that could never match would leave an operator feeling safe."""
+def _check_block(index: PolicyIndex, request: BlockRequest) -> None:
+    """Refuses a block that could never match, since the operator would believe that it works."""
     kind, name, member = request.block.kind, request.block.name, request.block.member
     if (
         len(name) > MAX_SPIFFE_ID
@@ -119,10 +124,10 @@ def _allocation(call: OperatorCall, covering: Block) -> Allocation | None:
     return call.table.get(layout.allocation(covering.name, covering.member), call.now)
 
 
-def _aftermath(
+def _impact(
     call: OperatorCall, index: PolicyIndex, covering: Block, record: Allocation | None
 ) -> RevocationImpact:
-    """Worked out once the access is gone, since it reads old policies, which can be slow or missing."""
+    """Call this after the write: it reads old policies, which can be slow or missing."""
     now = int(call.now)
     earlier, complete = _recently_in_force(call, index)
     seen = record.attributes if record else {}

@@ -1,4 +1,4 @@
-"""AWS clients whose every wait is bounded, and whose every failure is a passing fault."""
+"""AWS clients with time-outs. Every failure of a call becomes `Unavailable`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,13 +31,13 @@ def client(
 
 
 @contextmanager
-def reaching(service: str) -> Iterator[None]:
-    """Wraps a call and the reading of its reply: a reply that makes no sense is a fault too."""
+def calling(service: str) -> Iterator[None]:
+    """Turns any error into `Unavailable`. Read the reply inside it too, since a reply can be malformed."""
     try:
         yield
     except Failure:
         raise
-    except Exception as error:  # noqa: BLE001 - botocore's parsers raise what they like on a garbled reply
+    except Exception as error:  # noqa: BLE001 - botocore's parsers can raise anything on a malformed reply
         raise Unavailable(f"{service} is unavailable; try again", cause=error_code(error)) from None
 
 

@@ -1,4 +1,4 @@
-"""The one outbound HTTP client: no redirects, and bounded in size and in time."""
+"""The functions' one client for outbound HTTP. It follows no redirects, and limits size and time."""
 
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +11,7 @@ import urllib3
 from carnet.common.errors import Unavailable
 from carnet.common.limits import KIB, MAX_KEY_SET
 
-# A socket's time-out bounds each read, not their sum, nor a name look-up. Waiting on a thread bounds it all.
+# A socket's time-out is for each read, and not for a DNS look-up. Waiting on a thread limits the whole call.
 _workers = ThreadPoolExecutor(max_workers=32, thread_name_prefix="http")
 
 
@@ -31,7 +31,7 @@ def request(
     ca_pem: str | None = None,
     max_bytes: int = MAX_KEY_SET,
 ) -> Reply:
-    """Any status is a `Reply`; no whole reply in time is `Unavailable`, which names the peer as `what`."""
+    """Returns a `Reply` of any status. Raises `Unavailable`, naming `what`, if none is complete in time."""
     deadline = monotonic() + timeout
 
     def call() -> Reply:
@@ -56,7 +56,10 @@ def request(
 
 
 def private_ca_context(ca_pem: str) -> ssl.SSLContext:
-    """Chain and host name are checked. Only the strict flag goes: older cluster CAs lack key identifiers."""
+    """Checks the chain and the host name.
+
+    The strict flag is off: older cluster CAs have no key identifiers.
+    """
     context = ssl.create_default_context(cadata=ca_pem)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context

@@ -15,7 +15,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, rename=lambda name: f"
     table: str
     bucket: str
     stack: str  # the dimension of every metric
-    # Seconds for one attempt. An AWS SDK gives us one or two in all, so a hang must be cut short.
+    # Seconds for one attempt. A workload's AWS SDK waits only one or two for our whole reply.
     aws_timeout: float = 0.7
     fetch_timeout: float = 1.2
 

@@ -21,7 +21,7 @@ class Bucket:
 
     def get(self, key: str) -> Stored | None:
         """None if it is missing, which S3 tells only a role that may list the bucket."""
-        with aws.reaching("S3"):
+        with aws.calling("S3"):
             try:
                 reply = self._client.get_object(Bucket=self._name, Key=key)
             except ClientError as error:
@@ -31,13 +31,13 @@ class Bucket:
             return Stored(reply["Body"].read(), reply["ETag"])
 
     def put(self, key: str, body: bytes, content_type: str) -> None:
-        with aws.reaching("S3"):
+        with aws.calling("S3"):
             self._put(key, body, content_type)
 
     def replace(self, key: str, body: bytes, content_type: str, *, replacing: Stored | None) -> bool:
         """Write only if the bucket still holds `replacing`, or for None, nothing."""
         condition = {"IfMatch": replacing.etag} if replacing else {"IfNoneMatch": "*"}
-        with aws.reaching("S3"):
+        with aws.calling("S3"):
             try:
                 self._put(key, body, content_type, **condition)
             except ClientError as error:

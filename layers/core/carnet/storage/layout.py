@@ -1,4 +1,4 @@
-"""Where each record lives in the table."""
+"""Where each record is in the table. Stored data and the roles in template.yaml depend on these names."""
 
 import hashlib
 

@@ -34,14 +34,15 @@ class PolicyStore:
     def packed(self, version: str) -> bytes:
         return self._fetch(version)[0]
 
-    def holds(self, version: str) -> bool:
-        return self._bucket.get(_key(version)) is not None
+    def has(self, version: str) -> bool:
+        return self._bucket.get(_object_of(version)) is not None
 
     def store(self, version: str, packed: bytes) -> None:
-        self._bucket.put(_key(version), packed, "application/gzip")
+        self._bucket.put(_object_of(version), packed, "application/gzip")
 
     def _fetch(self, version: str) -> tuple[bytes, bytes]:
-        stored = self._bucket.get(_key(version))
+        """The object, packed and unpacked. Raises `Unavailable` unless its hash is `version`."""
+        stored = self._bucket.get(_object_of(version))
         try:
             if stored and version_of(text := inflate(stored.body)) == version:
                 return stored.body, text
@@ -52,5 +53,5 @@ class PolicyStore:
         )
 
 
-def _key(version: str) -> str:
+def _object_of(version: str) -> str:
     return f"policies/{version}.json.gz"

@@ -9,7 +9,7 @@ from carnet.revocation.blocks import Block
 
 
 class Record(Lenient, kw_only=True):
-    revision: str = ""  # new with each write, so that a writer can ask "still as I read it?"
+    revision: str = ""  # new with each write, so that a write can require that the item has not changed
     expires_at: int | None = None
 
 
@@ -72,6 +72,8 @@ class SourceKeys(Record, kw_only=True):
 
 
 class Heartbeat(Record, kw_only=True):
+    """When a source's reporter last called."""
+
     source: str
     agent_id: str
     at: int
@@ -98,12 +100,17 @@ class BlockRecord(Record, kw_only=True):
 
 
 class JoinToken(Record, kw_only=True):
+    """A join token that was made. Only its hash is stored, in the item's key."""
+
     attestor: str
     suffix: str  # of the ID that its agent will get
 
 
 class Evidence(Lenient):
-    """What a `jwt` attestor was shown, kept to be checked against each day's policy and blocks."""
+    """What a `jwt` attestor was shown.
+
+    Each of the agent's calls checks it against the current policy and blocks.
+    """
 
     source: str
     origin: str
@@ -125,7 +132,8 @@ class Agent(Record, kw_only=True):
 
 
 class AgentIdClaim(Record, kw_only=True):
+    """Reserves an agent ID, so that no two agents have the same one."""
+
     handle: str
-    released: bool = (
-        False  # its agent moved on or was evicted: still found by this ID, until another takes it
-    )
+    # Its agent has a new ID, or was evicted. This ID still finds that agent, until another takes it.
+    released: bool = False

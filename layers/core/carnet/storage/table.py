@@ -16,8 +16,8 @@ from carnet.storage.records import Allocation, Record
 
 FORMAT = 1
 KEYS_PER_READ = 100
-MOST_WRITES = 100  # in one transaction
-LONGEST_KEYS = 2048, 1024
+MAX_WRITES = 100  # in one transaction
+MAX_KEY_BYTES = 2048, 1024  # DynamoDB's limits for `pk` and `sk`
 COMMIT_TRIES = 8
 READ_PAUSES = (0, 0.02, 0.06)  # before each try at keys that DynamoDB left unprocessed
 
@@ -36,7 +36,7 @@ class ItemKey(Generic[R_co]):
     sk: str = "-"
 
     def __post_init__(self) -> None:
-        if len(self.pk.encode()) > LONGEST_KEYS[0] or len(self.sk.encode()) > LONGEST_KEYS[1]:
+        if len(self.pk.encode()) > MAX_KEY_BYTES[0] or len(self.sk.encode()) > MAX_KEY_BYTES[1]:
             raise Refusal(Code.TOO_LARGE, "a name or id in the request is too long")
 
     @property
@@ -52,7 +52,7 @@ class Write:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The answer to one read. Asking it for a key that was not read is a bug, not an absence."""
+    """The result of one read. A missing item is None. A key that was not read raises `KeyError`."""
 
     records: dict[ItemKey[Record], Any] = field(default_factory=dict)
 
@@ -73,20 +73,20 @@ def put(key: ItemKey[R], record: R, *, replacing: R | None, now: float) -> Write
     item["data"] = {"S": data}
     if record.expires_at is not None:
         item["expires_at"] = {"N": str(record.expires_at)}
-    condition = _still(replacing, now)
-    # The SDK repeats a write whose reply was lost, and the repeat must not look like a lost race.
+    condition = _condition(replacing, now)
+    # The SDK repeats a write if its reply is lost. The repeat must not look like a conflict.
     condition["ConditionExpression"] += " OR revision = :own"
     condition["ExpressionAttributeValues"][":own"] = {"S": revision}
     return Write("Put", {"Item": item, **condition})
 
 
 def delete(key: ItemKey[R], record: R, *, now: float) -> Write:
-    return Write("Delete", {"Key": key.item, **_still(record, now)})
+    return Write("Delete", {"Key": key.item, **_condition(record, now)})
 
 
 def unchanged(key: ItemKey[R], record: R | None, *, now: float) -> Write:
     """Let the other writes of a transaction through only if the table still holds `record`."""
-    return Write("ConditionCheck", {"Key": key.item, **_still(record, now)})
+    return Write("ConditionCheck", {"Key": key.item, **_condition(record, now)})
 
 
 class Table:
@@ -103,17 +103,17 @@ class Table:
         wanted = {(key.pk, key.sk): key for key in keys}
         ordered = list(wanted.values())
         records: dict[ItemKey[Record], Any] = dict.fromkeys(ordered)
-        with aws.reaching("DynamoDB"):
+        with aws.calling("DynamoDB"):
             for start in range(0, len(ordered), KEYS_PER_READ):
                 for item in self._batch_get(ordered[start : start + KEYS_PER_READ]):
                     key = wanted[item["pk"]["S"], item["sk"]["S"]]
-                    records[key] = _live(item, key.schema, now)
+                    records[key] = _decode_unless_expired(item, key.schema, now)
         return Snapshot(records)
 
     def commit(self, *writes: Write) -> bool:
         """All of `writes` or none. False means that another writer came first: read again."""
         requests = [{write.action: {"TableName": self._name, **write.request}} for write in writes]
-        with aws.reaching("DynamoDB"):
+        with aws.calling("DynamoDB"):
             try:
                 if len(writes) == 1 and writes[0].action == "Put":
                     reply = self._client.put_item(**requests[0]["Put"])
@@ -123,7 +123,7 @@ class Table:
                 if _lost_race(error):
                     return False
                 raise
-            # A write's reply is empty, so only this header tells DynamoDB's 200 from a stray one.
+            # A write's reply is empty, so only this header shows that the 200 came from DynamoDB.
             if "x-amzn-requestid" not in reply["ResponseMetadata"]["HTTPHeaders"]:
                 raise Unavailable("DynamoDB is unavailable; try again", cause="NotDynamoDB")
         return True
@@ -159,7 +159,7 @@ class Table:
     def _query(
         self, schema: type[R], attribute: str, value: str, now: float, start: Item | None, **options: object
     ) -> tuple[list[R], Any]:
-        with aws.reaching("DynamoDB"):
+        with aws.calling("DynamoDB"):
             reply = self._client.query(
                 TableName=self._name,
                 KeyConditionExpression=f"{attribute} = :value",
@@ -167,7 +167,9 @@ class Table:
                 **({"ExclusiveStartKey": start} if start else {}),
                 **options,
             )
-            records = [record for item in reply["Items"] if (record := _live(item, schema, now))]
+            records = [
+                record for item in reply["Items"] if (record := _decode_unless_expired(item, schema, now))
+            ]
             return records, reply.get("LastEvaluatedKey")
 
     def _batch_get(self, keys: Sequence[ItemKey[Record]]) -> list[Item]:
@@ -180,7 +182,7 @@ class Table:
                 RequestItems={self._name: {"Keys": unread, "ConsistentRead": True}}
             )
             unread = reply.get("UnprocessedKeys", {}).get(self._name, {}).get("Keys")
-            # A reply that neither answers nor defers is nonsense, and must not read as "nothing is stopped".
+            # A reply with neither items nor unread keys must fail, and never mean "nothing is stopped".
             items += reply["Responses"].get(self._name, []) if unread else reply["Responses"][self._name]
             if not unread:
                 return items
@@ -194,7 +196,7 @@ def _read_as_plain_json(response_dict: Any, customized_response_dict: Any, **_: 
         response_dict["body"] = b"{}"
 
 
-def _live(item: Item, schema: type[R], now: float) -> R | None:
+def _decode_unless_expired(item: Item, schema: type[R], now: float) -> R | None:
     if int(item["format"]["N"]) > FORMAT:
         raise Unavailable("the table holds an item from a later release of Carnet", cause="UnknownFormat")
     record = msgspec.json.decode(item["data"]["S"], type=schema)
@@ -202,7 +204,8 @@ def _live(item: Item, schema: type[R], now: float) -> R | None:
     return record if record.expires_at is None or record.expires_at > now else None
 
 
-def _still(record: Record | None, now: float) -> dict[str, Any]:
+def _condition(record: Record | None, now: float) -> dict[str, Any]:
+    """The condition that the table still holds `record`, or for None, no record that has not expired."""
     if record is None:
         expression, values = "attribute_not_exists(pk) OR expires_at <= :now", {":now": {"N": str(int(now))}}
     else:
@@ -226,7 +229,7 @@ def _lost_race(error: ClientError) -> bool:
 
 
 def until_committed(attempt: Callable[[], T | None]) -> T:
-    """Repeat a read-decide-write step, which returns None each time that it loses a race."""
+    """Repeat a read-decide-write step, which returns None if another writer came first."""
     for tries in range(COMMIT_TRIES):
         if (result := attempt()) is not None:
             return result

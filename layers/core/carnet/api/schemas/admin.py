@@ -47,7 +47,7 @@ class StopRequest(Strict):
 
 
 class RevocationImpact(Lenient):
-    """What may still be out there when access has been taken away."""
+    """The credentials that may still be valid after a stop or a block."""
 
     at: int
     issued_expire_by: int
@@ -129,7 +129,7 @@ class SourceList(Lenient):
 
 
 class StackInfo(Lenient):
-    """What `carnet audit` and `carnet doctor` need to find their way."""
+    """What `carnet audit` and `carnet doctor` need to know about the stack."""
 
     issuer: str
     region: str

@@ -95,7 +95,7 @@ class Rejection(Lenient):
     index: int
     identity: str
     allocation: str | None
-    code: str  # `unavailable` is a passing fault: ask again
+    code: str  # `unavailable` is a temporary fault: ask again
     message: str
     cloud_code: str | None = None
 

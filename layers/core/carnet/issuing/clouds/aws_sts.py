@@ -14,15 +14,22 @@ from carnet.api.schemas.public import Credential
 from carnet.common.errors import CloudRefusal, Failure
 from carnet.common.schema import Lenient
 from carnet.identities.aws import PARTITIONS, AwsIdentity
-from carnet.issuing.clouds.calls import CloudCredential, Deadline, DoubtfulRefusal, Secret, nonsense, verdict
+from carnet.issuing.clouds.calls import (
+    CloudCredential,
+    Deadline,
+    Secret,
+    UncertainRefusal,
+    failure_for,
+    unusable_reply,
+)
 from carnet.runtime import aws
 
 STS = "AWS STS"
 
-# These arrive with a 4xx, yet asking again helps.
-_PASSING = {"IDPCommunicationError", "RequestLimitExceeded", "Throttling", "ThrottlingException"}
-# Means a missing provider, but also that STS failed to fetch our keys.
-_DOUBTFUL = "InvalidIdentityToken"
+# These come with a 4xx status, but are temporary.
+_TEMPORARY = {"IDPCommunicationError", "RequestLimitExceeded", "Throttling", "ThrottlingException"}
+# STS sends this for a missing OIDC provider, and also when it fails to fetch our keys.
+_UNCERTAIN = "InvalidIdentityToken"
 _ROLE_ARN = re.compile(r"arn:(?P<partition>[a-z-]+):iam::(?P<account>[0-9]{12}):")
 
 
@@ -37,7 +44,7 @@ class AwsSts:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._client = lru_cache(maxsize=64)(self._new_client)
-        # botocore bounds each read, and not their sum. Waiting on a thread does.
+        # botocore's time-out is for each read. Waiting on a thread limits the whole call.
         self._workers = ThreadPoolExecutor(2 * aws.PARALLEL_CALLS, thread_name_prefix="sts")
 
     def assume_role(
@@ -55,17 +62,17 @@ class AwsSts:
         region = identity.region or _default_region(role["partition"] if role else None)
 
         def attempt() -> _Session:
-            with aws.reaching(STS):
+            with aws.calling(STS):
                 pending = self._workers.submit(_call, self._client(region, identity.sts_endpoint), request)
                 try:
                     session = pending.result(deadline.left)
                 finally:
                     pending.cancel()
             if session.Expiration.timestamp() <= now:
-                raise nonsense(STS, 200)
+                raise unusable_reply(STS, 200)
             return session
 
-        session = deadline.persist(STS, attempt)
+        session = deadline.retry(STS, attempt)
         credential = Credential(
             AccessKeyId=session.AccessKeyId,
             SecretAccessKey=session.SecretAccessKey,
@@ -93,14 +100,16 @@ def _call(client: Any, request: dict[str, object]) -> _Session:
     try:
         return msgspec.convert(client.assume_role_with_web_identity(**request)["Credentials"], _Session)
     except ClientError as error:
-        raise _judge(error) from None
+        raise _as_failure(error) from None
 
 
-def _judge(error: ClientError) -> Failure:
+def _as_failure(error: ClientError) -> Failure:
     code = error.response.get("Error", {}).get("Code")
     status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-    failure = verdict(STS, status, code, passing=code in _PASSING)
-    return DoubtfulRefusal(STS, code) if isinstance(failure, CloudRefusal) and code == _DOUBTFUL else failure
+    failure = failure_for(STS, status, code, temporary=code in _TEMPORARY)
+    return (
+        UncertainRefusal(STS, code) if isinstance(failure, CloudRefusal) and code == _UNCERTAIN else failure
+    )
 
 
 def _default_region(partition: str | None) -> str:

@@ -1,4 +1,4 @@
-"""What a call to any cloud needs: settings, one deadline for all its tries, and a reply read with care."""
+"""What a call to any cloud needs: settings, one deadline for all its tries, and strict reading of replies."""
 
 import re
 from collections.abc import Callable
@@ -21,13 +21,13 @@ T = TypeVar("T")
 
 MAX_TRIES = 3
 MAX_REPLY = 64 * KIB
-PAUSE = (0.02, 0.1)  # seconds between tries
+RETRY_PAUSE_SECONDS = (0.02, 0.1)
 
 # A credential goes on into headers and config files, so it must be one printable word.
 Secret = Annotated[str, Meta(pattern=r"\A[!-~]+\Z")]
 
 _CLOUD_CODE = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
-_BUSY_STATUSES = {408, 429}
+_TEMPORARY_STATUSES = {408, 429}
 
 
 class CloudSettings(Settings, frozen=True, kw_only=True):
@@ -48,8 +48,8 @@ class OAuthToken(Lenient):
     expires_in: Annotated[int, Meta(gt=0, le=7 * DAY)]
 
 
-class DoubtfulRefusal(CloudRefusal):
-    """A code that a passing fault can cause too. It is believed the second time."""
+class UncertainRefusal(CloudRefusal):
+    """A refusal that a temporary fault can also cause. It counts as a refusal only when it comes twice."""
 
 
 class Deadline:
@@ -60,19 +60,19 @@ class Deadline:
     def left(self) -> float:
         return max(self._ends - monotonic(), 0.001)
 
-    def persist(self, cloud: str, attempt: Callable[[], T]) -> T:
-        """Tries again after a passing fault, while there is time."""
-        doubted = False
+    def retry(self, cloud: str, attempt: Callable[[], T]) -> T:
+        """Tries again after a temporary fault, while there is time."""
+        seen_once = False
         for tries_left in reversed(range(MAX_TRIES)):
             try:
                 return attempt()
-            except DoubtfulRefusal as refusal:
-                if doubted:
+            except UncertainRefusal as refusal:
+                if seen_once:
                     raise
-                doubted, fault = True, busy(cloud, refusal.cloud_code)
+                seen_once, fault = True, temporary_fault(cloud, refusal.cloud_code)
             except Unavailable as unavailable:
                 fault = unavailable
-            pause = uniform(*PAUSE)  # noqa: S311 - jitter
+            pause = uniform(*RETRY_PAUSE_SECONDS)  # noqa: S311 - jitter
             if not tries_left or self.left < 2 * pause:
                 break
             sleep(pause)
@@ -80,11 +80,11 @@ class Deadline:
 
 
 class Endpoint(NamedTuple):
-    """A cloud's JSON API. `judge` turns one of its error replies into our failure."""
+    """A cloud's JSON API. `as_failure` turns one of its error replies into our failure."""
 
     cloud: str
     url: str
-    judge: Callable[[http.Reply], Failure]
+    as_failure: Callable[[http.Reply], Failure]
     ca_pem: str | None
 
     def post_form(self, fields: dict[str, str], deadline: Deadline) -> OAuthToken:
@@ -104,33 +104,33 @@ class Endpoint(NamedTuple):
                 max_bytes=MAX_REPLY,
             )
             if reply.status != 200:
-                raise self.judge(reply)
+                raise self.as_failure(reply)
             return read(self.cloud, reply, schema)
 
-        return deadline.persist(self.cloud, attempt)
+        return deadline.retry(self.cloud, attempt)
 
 
 def read(cloud: str, reply: http.Reply, schema: type[T]) -> T:
     try:
         return decode_json(reply.body, schema, Code.UNAVAILABLE, "the reply")
     except Refusal:
-        raise nonsense(cloud, reply.status) from None
+        raise unusable_reply(cloud, reply.status) from None
 
 
-def verdict(cloud: str, status: int, code: object, *, passing: bool = False) -> Failure:
-    """Only a 4xx that names its reason is a refusal. Of the cloud's words, only that name is kept."""
+def failure_for(cloud: str, status: int, code: object, *, temporary: bool = False) -> Failure:
+    """Only a 4xx that names its reason is a refusal. Only that name is kept from the reply."""
     if not isinstance(code, str) or not _CLOUD_CODE.fullmatch(code):
-        return nonsense(cloud, status)
-    if passing or status in _BUSY_STATUSES or not 400 <= status < 500:
-        return busy(cloud, code)
+        return unusable_reply(cloud, status)
+    if temporary or status in _TEMPORARY_STATUSES or not 400 <= status < 500:
+        return temporary_fault(cloud, code)
     return CloudRefusal(cloud, code)
 
 
-def busy(cloud: str, code: str) -> Unavailable:
+def temporary_fault(cloud: str, code: str) -> Unavailable:
     return Unavailable(f"{cloud} is unavailable ({code}); try again", cause=code)
 
 
-def nonsense(cloud: str, status: int) -> Unavailable:
+def unusable_reply(cloud: str, status: int) -> Unavailable:
     return Unavailable(f"{cloud} sent no usable reply (HTTP {status}); try again", cause="UnusableReply")
 
 

@@ -11,15 +11,15 @@ from carnet.issuing.clouds.calls import (
     Deadline,
     Endpoint,
     bearer,
+    failure_for,
     read,
-    verdict,
 )
 from carnet.runtime.http import Reply
 
 ENTRA = "Microsoft Entra"
 JWT_ASSERTION = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 
-_COULD_NOT_REACH_US = {50166, 90061}
+_COULD_NOT_FETCH_OUR_KEYS = {50166, 90061}
 
 
 class _Error(Lenient):
@@ -38,7 +38,7 @@ def entra_token(
         "client_assertion_type": JWT_ASSERTION,
         "client_assertion": jwt,
     }
-    token = Endpoint(ENTRA, url, _judge, settings.cloud_ca_pem).post_form(request, deadline)
+    token = Endpoint(ENTRA, url, _as_failure, settings.cloud_ca_pem).post_form(request, deadline)
     return bearer(token.access_token, identity.scope, now + token.expires_in)
 
 
@@ -46,8 +46,10 @@ def entra_sdk_settings(identity: AzureIdentity) -> dict[str, str]:
     return {"tenant_id": identity.tenant_id, "client_id": identity.client_id, "scope": identity.scope}
 
 
-def _judge(reply: Reply) -> Failure:
+def _as_failure(reply: Reply) -> Failure:
     error = read(ENTRA, reply, _Error)
     code = f"AADSTS{error.error_codes[0]}" if error.error_codes else error.error
-    passing = error.error == "temporarily_unavailable" or bool(_COULD_NOT_REACH_US & set(error.error_codes))
-    return verdict(ENTRA, reply.status, code, passing=passing)
+    temporary = error.error == "temporarily_unavailable" or bool(
+        _COULD_NOT_FETCH_OUR_KEYS & set(error.error_codes)
+    )
+    return failure_for(ENTRA, reply.status, code, temporary=temporary)

@@ -16,9 +16,9 @@ from carnet.issuing.clouds.calls import (
     Endpoint,
     Secret,
     bearer,
-    nonsense,
+    failure_for,
     read,
-    verdict,
+    unusable_reply,
 )
 from carnet.runtime.http import Reply
 
@@ -52,7 +52,7 @@ def google_token(
         "subject_token_type": JWT_TYPE,
         "subject_token": jwt,
     }
-    sts = Endpoint(GOOGLE, token_url(settings.google_sts_url), _judge, settings.cloud_ca_pem)
+    sts = Endpoint(GOOGLE, token_url(settings.google_sts_url), _as_failure, settings.cloud_ca_pem)
     federated = sts.post_form(exchange, deadline)
     if not identity.service_account:
         return bearer(federated.access_token, scope, now + federated.expires_in)
@@ -64,7 +64,7 @@ def google_token(
         deadline,
     )
     if token.expire_time.timestamp() <= now:
-        raise nonsense(GOOGLE, 200)
+        raise unusable_reply(GOOGLE, 200)
     return bearer(token.access_token, scope, token.expire_time.timestamp())
 
 
@@ -76,6 +76,6 @@ def google_sdk_settings(settings: CloudSettings, identity: GcpIdentity) -> dict[
     return found
 
 
-def _judge(reply: Reply) -> Failure:
+def _as_failure(reply: Reply) -> Failure:
     error = read(GOOGLE, reply, _Error).error
-    return verdict(GOOGLE, reply.status, error if isinstance(error, str) else error.status)
+    return failure_for(GOOGLE, reply.status, error if isinstance(error, str) else error.status)

@@ -1,6 +1,6 @@
-"""What a policy's shape cannot say. The request path trusts a policy that has no errors here.
+"""The load-time checks. The code that serves requests relies on a policy having no errors here.
 
-Each check is a generator of problems that holds for any `Policy`, whatever else is wrong with it.
+Each check yields problems. It must not raise for any `Policy`, whatever else is wrong with it.
 """
 
 from collections.abc import Iterator
@@ -18,10 +18,10 @@ __all__ = ["Problem", "check_policy"]
 
 def check_policy(policy: Policy, own_issuer: str | None = None, *, run_tests: bool = True) -> list[Problem]:
     """Errors and warnings. `tests` run only once the policy has no other error."""
-    problems = _up_to_the_limit(_static_problems(policy, own_issuer))
+    problems = _up_to_max_errors(_static_problems(policy, own_issuer))
     if run_tests and not any(problem.is_error for problem in problems):
         outcomes = run_policy_tests(policy)
-        problems += _up_to_the_limit(outcome.problem for outcome in outcomes if outcome.problem)
+        problems += _up_to_max_errors(outcome.problem for outcome in outcomes if outcome.problem)
     return problems
 
 
@@ -33,7 +33,7 @@ def _static_problems(policy: Policy, own_issuer: str | None) -> Iterator[Problem
     yield from check_tests(policy)
 
 
-def _up_to_the_limit(problems: Iterator[Problem]) -> list[Problem]:
+def _up_to_max_errors(problems: Iterator[Problem]) -> list[Problem]:
     found, errors = [], 0
     for problem in problems:
         found.append(problem)

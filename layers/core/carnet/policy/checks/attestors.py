@@ -1,4 +1,4 @@
-"""Attestors: what they admit, and the IDs that they give."""
+"""Checks on attestors: what they admit, and the IDs that they give."""
 
 from carnet.agents.agent_ids import MAX_AGENT_ID
 from carnet.common import names
@@ -39,11 +39,11 @@ def check_attestors(policy: Policy) -> Problems:
         sources = {attestor.source: source}
         yield from check_where((*path, "where"), attestor.where, sources)
         if attestor.path is not None:
-            yield from _id_path((*path, "path"), attestor.path, policy, TemplateChecker(sources))
-            yield from _namespace((*path, "path"), attestor.path, policy, name)
+            yield from _check_id_path((*path, "path"), attestor.path, policy, TemplateChecker(sources))
+            yield from _check_namespace((*path, "path"), attestor.path, policy, name)
 
 
-def _id_path(path: DataPath, template: str, policy: Policy, templates: TemplateChecker) -> Problems:
+def _check_id_path(path: DataPath, template: str, policy: Policy, templates: TemplateChecker) -> Problems:
     root, *segments = template.split("/")
     if root or not segments or "" in segments:
         fix = "start it with /, and give each segment a name, as in /hosts/${sub}"
@@ -56,7 +56,7 @@ def _id_path(path: DataPath, template: str, policy: Policy, templates: TemplateC
         yield warning(path, "only one agent can hold this ID: add a ${...} that tells hosts apart")
 
 
-def _namespace(path: DataPath, template: str, policy: Policy, attestor: str) -> Problems:
+def _check_namespace(path: DataPath, template: str, policy: Policy, attestor: str) -> Problems:
     namespace = f"/{names.RESERVED_ROOT}/agent/{attestor}/"
     if template.startswith(namespace):
         return

@@ -12,7 +12,7 @@ from carnet.common.errors import quoted
 from carnet.common.problems import Problem, Problems
 from carnet.common.templates import PLACEHOLDER
 
-# With no bound on the groups, no method is near linear. Names of up to five segments cannot pass it.
+# Every pair of groups is compared, so their number is limited. Names of up to five segments never exceed it.
 MAX_LAYOUTS = 32
 
 Layout = frozenset[int]  # the positions of the segments that are spelt out

@@ -1,4 +1,4 @@
-"""A policy's `tests`, run through the decision that requests get."""
+"""Runs a policy's `tests` through the same `decide` as a request."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,21 +23,21 @@ ANY_ALLOCATION = "allocation"  # for a test that gives no attribute to name one
 _RULES_EXAMINED = 2000  # for each failed test
 
 
-class Outcome(NamedTuple):
+class PolicyTestOutcome(NamedTuple):
     passed: bool
     result: str  # the identity in full, or the refusal's code
     problem: Problem | None  # why it failed, or why its passing proves little
 
 
-class _QuietRulebook(PolicyIndex):
-    """Most refusals here are expected, so none pays for a search for the nearest rule."""
+class _IndexWithoutNearest(PolicyIndex):
+    """Skips the search for the nearest rule, since most refusals in tests are expected."""
 
     def nearest(self, caller: Caller, identity: str, *, examine: int | None = None) -> None:
         return None
 
 
 def check_tests(policy: Policy) -> Problems:
-    """A slip in a `deny` test would make it pass for ever."""
+    """Checks the names in each test. A misspelt name would make a `deny` test always pass."""
     declared = {name for workload in policy.workloads.values() for name in workload.identities}
     for at, test in enumerate(policy.tests):
         path: DataPath = ("tests", at)
@@ -52,26 +52,28 @@ def check_tests(policy: Policy) -> Problems:
             yield warning((*path, "identity"), f"{message}: check its spelling")
 
 
-def run_policy_tests(policy: Policy) -> Iterator[Outcome]:
-    """For a policy with no other error."""
+def run_policy_tests(policy: Policy) -> Iterator[PolicyTestOutcome]:
+    """The policy must have no other error."""
     compiled = CompiledPolicy(1, policy)
-    quiet, index = _QuietRulebook(compiled, ""), PolicyIndex(compiled, "")
+    fast_index, index = _IndexWithoutNearest(compiled, ""), PolicyIndex(compiled, "")
     for at, test in enumerate(policy.tests):
         caller = _caller(policy, test)
         try:
-            grant = decide(quiet, caller, test.identity, OutputFormat.ANY, NOTHING_REVOKED)
+            grant = decide(fast_index, caller, test.identity, OutputFormat.ANY, NOTHING_REVOKED)
         except Refusal as refusal:
             if test.expect == "deny":
-                doubt = _doubt(quiet, caller, test, refusal)
-                yield Outcome(True, refusal.code, warning(("tests", at), doubt) if doubt else None)
+                weakness = _weak_denial(fast_index, caller, test, refusal)
+                yield PolicyTestOutcome(
+                    True, refusal.code, warning(("tests", at), weakness) if weakness else None
+                )
             else:
                 why = f"expected allow, but got {refusal.code}: {_cause(index, caller, test, refusal)}"
-                yield Outcome(False, refusal.code, Problem(("tests", at), why))
+                yield PolicyTestOutcome(False, refusal.code, Problem(("tests", at), why))
         else:
             rule = f"match[{grant.entry.position}] of {quoted(grant.entry.workload)}"
             failure = Problem(("tests", at), f"expected deny, but {rule} allows it: narrow that rule")
             passed = test.expect == "allow"
-            yield Outcome(passed, grant.full_name, None if passed else failure)
+            yield PolicyTestOutcome(passed, grant.full_name, None if passed else failure)
 
 
 def show_value(value: Value | list[str] | None) -> str:
@@ -108,8 +110,8 @@ def _describe(miss: Mismatch) -> str:
     return f"{miss.attribute} must be {show_value(miss.expected)}, but is {show_value(miss.actual)}"
 
 
-def _doubt(index: PolicyIndex, caller: Caller, test: PolicyTest, refusal: Refusal) -> str | None:
-    """A rule lets this caller in, and only the way that the test asks keeps it out."""
+def _weak_denial(index: PolicyIndex, caller: Caller, test: PolicyTest, refusal: Refusal) -> str | None:
+    """A warning for a `deny` test that passes only because of how it is written, although a rule matches."""
     if refusal.code is Code.AMBIGUOUS_IDENTITY:
         return "this is denied only because the short name is ambiguous: name the identity in full"
     if refusal.code is Code.INVALID_ATTRIBUTE:

@@ -1,4 +1,4 @@
-"""Workloads: their names and their rules."""
+"""Checks on workloads: their names and their rules."""
 
 from collections.abc import Iterator
 
@@ -19,14 +19,14 @@ def check_workloads(policy: Policy) -> Problems:
     all_names: list[Name] = []
     for name, workload in policy.workloads.items():
         path: DataPath = ("workloads", name)
-        sources = _known(policy, [source for rule in workload.match for source in rule.sources])
+        sources = _declared_sources(policy, [source for rule in workload.match for source in rule.sources])
         templates = TemplateChecker(sources, frozenset(placeholders(name)))
         if len(name) > names.MAX_SPIFFE_ID:
             yield Problem(path, f"a subject may take {names.MAX_SPIFFE_ID} bytes: shorten this name")
             continue
         spellings = list(_spellings(name, sources))
         all_names += spellings
-        yield from _name(path, name, workload, templates)
+        yield from _check_name(path, name, workload, templates)
         if any(segments[0] == names.RESERVED_ROOT for _, segments in spellings):
             yield Problem(
                 path, "this name lies under /spire, which is for agents: start it with another segment"
@@ -35,7 +35,7 @@ def check_workloads(policy: Policy) -> Problems:
         if not workload.match:
             yield Problem((*path, "match"), "nothing can match this workload: add a rule, or remove it")
         for at, rule in enumerate(workload.match):
-            yield from _rule((*path, "match", at), policy, rule)
+            yield from _check_rule((*path, "match", at), policy, rule)
 
         if not workload.identities:
             yield Problem((*path, "identities"), "this workload has no identity: add one, or remove it")
@@ -47,12 +47,15 @@ def check_workloads(policy: Policy) -> Problems:
     yield from check_collisions(all_names)
 
 
-def _known(policy: Policy, source_names: list[str]) -> Sources:
+def _declared_sources(policy: Policy, source_names: list[str]) -> Sources:
     return {name: policy.sources[name] for name in source_names if name in policy.sources}
 
 
 def _spellings(name: str, sources: Sources) -> Iterator[Name]:
-    """`${source}` has few values, and all are known, so it counts as each of them and not as anything."""
+    """The name once for each source.
+
+    `${source}` can only be one of those, so it is not treated as a wildcard.
+    """
     segments = name.split("/")
     if "${source}" not in segments:
         yield name, segments
@@ -61,7 +64,7 @@ def _spellings(name: str, sources: Sources) -> Iterator[Name]:
         yield name, [source if segment == "${source}" else segment for segment in segments]
 
 
-def _name(path: DataPath, name: str, workload: Workload, templates: TemplateChecker) -> Problems:
+def _check_name(path: DataPath, name: str, workload: Workload, templates: TemplateChecker) -> Problems:
     segments = name.split("/")
     if "" in segments:
         yield Problem(
@@ -80,13 +83,13 @@ def _name(path: DataPath, name: str, workload: Workload, templates: TemplateChec
         yield Problem(path, f"{message}: {fix}")
 
 
-def _rule(path: DataPath, policy: Policy, rule: Rule) -> Problems:
+def _check_rule(path: DataPath, policy: Policy, rule: Rule) -> Problems:
     if not rule.sources:
         yield Problem((*path, "source"), "an empty list matches nothing: name a source")
     for name in rule.sources:
         if name not in policy.sources:
             yield unknown_source((*path, "source"), policy, name)
-    sources = _known(policy, rule.sources)
+    sources = _declared_sources(policy, rule.sources)
     yield from check_where((*path, "where"), rule.where, sources)
     for at, exception in enumerate(rule.exceptions):
         here = (*path, "except", at) if isinstance(rule.except_, list) else (*path, "except")

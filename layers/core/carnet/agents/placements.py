@@ -1,0 +1,37 @@
+"""Tells an agent which allocations are placed on it, and which identities each may get."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from carnet.agents.rules import caller_for
+from carnet.allocations.store import cursor_at, key_at, view_of
+from carnet.api.schemas.audit import AuditRecord
+from carnet.api.schemas.public import AllocationPage
+from carnet.authn.authenticator import Authenticator
+from carnet.authn.caller import Caller
+from carnet.authn.proofs import Proof
+from carnet.common.errors import Refusal
+from carnet.common.templates import render_workload
+from carnet.policy.index import PolicyIndex
+
+
+def list_placed(
+    authenticator: Authenticator, proof: Proof, cursor: str | None, audit: AuditRecord, now: float
+) -> AllocationPage:
+    agent, state, _ = authenticator.authenticate_agent(proof, [], audit, now)
+    records, last = authenticator.head.table.running("placed_on", agent.handle, now, key_at(cursor))
+    views = []
+    for record in records:
+        with suppress(Refusal):  # its source has left the policy
+            caller = caller_for(state.index.policy, agent, record)
+            views.append(replace(view_of(record, agent), identities=list(_identities(state.index, caller))))
+    return AllocationPage(views, cursor_at(last))
+
+
+def _identities(index: PolicyIndex, caller: Caller) -> Iterator[str]:
+    for entry in index.matching(caller):
+        with suppress(Refusal):  # its values make no legal name for this workload
+            workload = render_workload(entry.workload, caller.values)
+            yield from (f"{workload}/{name}" for name in index.policy.workloads[entry.workload].identities)

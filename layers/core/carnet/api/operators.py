@@ -1,0 +1,84 @@
+"""The admin function's router. It refuses everyone but operators, before any handler runs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from carnet.api.audit import AuditTrail
+from carnet.api.request import Request
+from carnet.api.route import Body, NoBody, Result, Route
+from carnet.api.router import Router
+from carnet.api.schemas.admin import StackInfo
+from carnet.api.schemas.audit import AuditRecord
+from carnet.authn.operators import require_operator
+from carnet.policy.index import PolicyIndex
+from carnet.runtime.settings import Settings
+from carnet.storage import layout
+from carnet.storage.head import Head
+from carnet.storage.table import Table
+
+
+class AdminSettings(Settings, frozen=True, kw_only=True):
+    admin_principals: str  # ARNs, with commas between
+    keys_function: str
+    log_groups: str
+    signer_role_arn: str
+    keys_role_arn: str
+    region: str = msgspec.field(name="AWS_REGION")
+    aws_timeout: float = 5.0  # an operator waits longer than an SDK, and a policy can be large
+
+
+@dataclass(frozen=True)
+class OperatorCall:
+    """One request by an operator who has been authorized."""
+
+    head: Head
+    operator: str  # the caller's ARN
+    query: Mapping[str, str]
+    audit: AuditRecord
+    now: float
+
+    @property
+    def table(self) -> Table:
+        return self.head.table
+
+    def policy_index(self) -> PolicyIndex:
+        """The policy in force. Raises `Refusal` if none has been applied."""
+        index = self.head.read([], self.now)[0].index
+        self.audit.policy_version = index.version
+        return index
+
+
+class OperatorRouter(Router):
+    def __init__(self, settings: AdminSettings) -> None:
+        super().__init__(settings.stack, "admin")
+        self._principals = settings.admin_principals.split(",")
+        self._head = Head(settings)
+
+    def add_read(self, route: Route[NoBody, Result], read: Callable[[OperatorCall], Result]) -> None:
+        self.add(route, lambda request, trail: read(self._call(request, trail)))
+
+    def add_write(self, route: Route[Body, Result], write: Callable[[OperatorCall, Body], Result]) -> None:
+        self.add(route, lambda request, trail: write(self._call(request, trail), request.decoded_body()))
+
+    def _authorize(self, request: Request[Any], trail: AuditTrail) -> None:
+        trail.request.operator = request.iam_caller
+        require_operator(request.iam_caller, self._principals)
+
+    def _call(self, request: Request[Any], trail: AuditTrail) -> OperatorCall:
+        return OperatorCall(self._head, request.iam_caller or "", request.query, trail.request, request.now)
+
+
+def describe_stack(settings: AdminSettings, call: OperatorCall) -> StackInfo:
+    in_force = call.table.get(layout.POLICY_HEAD, call.now)
+    return StackInfo(
+        issuer=settings.issuer,
+        region=settings.region,
+        now=int(call.now),
+        policy_version=in_force.version if in_force else None,
+        log_groups=settings.log_groups.split(","),
+        signer_role_arn=settings.signer_role_arn,
+        keys_role_arn=settings.keys_role_arn,
+    )

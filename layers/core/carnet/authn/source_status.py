@@ -1,0 +1,54 @@
+"""For operators: which keys each source has in force, and when its reporter last called."""
+
+from carnet.api.operators import OperatorCall
+from carnet.api.schemas.admin import SourceList, SourceView
+from carnet.authn.key_sets import KeySet
+from carnet.sources.base import TokenSource
+from carnet.sources.key_settings import InlineKeys, PushedKeys
+from carnet.storage import layout
+from carnet.storage.head import HeadState
+from carnet.storage.table import Snapshot
+
+
+def list_sources(call: OperatorCall) -> SourceList:
+    state, _ = call.head.read([], call.now)
+    kinds = layout.fetched_keys, layout.pushed_keys, layout.heartbeat
+    snapshot = call.table.read(
+        [key_of(name) for name in state.index.policy.sources for key_of in kinds], call.now
+    )
+    return SourceList([_source_view(state, snapshot, name) for name in state.index.policy.sources])
+
+
+def kids_in_force(call: OperatorCall, source: str) -> list[str]:
+    return next((view.kids for view in list_sources(call).sources if view.name == source), [])
+
+
+def _source_view(state: HeadState, snapshot: Snapshot, name: str) -> SourceView:
+    source, heartbeat = state.index.policy.sources[name], snapshot[layout.heartbeat(name)]
+    kids, as_of = (
+        _keys_in_force(state, snapshot, name, source) if isinstance(source, TokenSource) else ([], None)
+    )
+    return SourceView(
+        name=name,
+        type=source.type_name(),
+        keys=str(source.keys.__struct_config__.tag) if isinstance(source, TokenSource) else None,
+        kids=kids,
+        keys_as_of=as_of,
+        reported_by=source.reported_by,
+        reporter=heartbeat.agent_id if heartbeat else None,
+        reporter_seen_at=heartbeat.at if heartbeat else None,
+    )
+
+
+def _keys_in_force(
+    state: HeadState, snapshot: Snapshot, name: str, source: TokenSource
+) -> tuple[list[str], int | None]:
+    if isinstance(source.keys, InlineKeys):
+        return KeySet.parse(source.keys.jwks).kids, None
+    if isinstance(source.keys, PushedKeys):
+        stored = snapshot[layout.pushed_keys(name)] if name in state.pushed else None
+    else:
+        stored = snapshot[layout.fetched_keys(name)]
+    if stored is None or stored.origin != source.key_origin:
+        return [], None
+    return KeySet.parse(stored.jwks).kids, int(stored.as_of)
