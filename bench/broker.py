@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 import requests
+from botocore.loaders import Loader
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
@@ -26,13 +27,17 @@ from tests.support.platform import Platform
 SMALL, LARGE = 10, 10_000
 ROUNDS = 9
 FOR_CPU, FOR_TIME = 300, 20  # requests in each round
-EXCHANGE, FLOOR = "functions.exchange.app.handler", "floor.handler"
+EXCHANGE, FLOOR, WITHOUT = "functions.exchange.app.handler", "floor.handler", "without.handler"
+
+Variables = Iterable[tuple[str, str]]
 
 
 class Instance:
     """One instance of a function. Each reply is checked, so a refusal cannot pass for speed."""
 
-    def __init__(self, built: Path, handler: str, workloads: int, port: str) -> None:
+    def __init__(
+        self, built: Path, handler: str, workloads: int, port: str, variables: Variables = ()
+    ) -> None:
         spec = SimpleNamespace(name="exchange", handler=handler, timeout=60, arn="exchange")
         environment = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
@@ -43,6 +48,7 @@ class Instance:
             "CARNET_TABLE": scene.table_name(workloads),
             "CARNET_BUCKET": "bucket",
             "CARNET_STACK": "bench",
+            **dict(variables),
         }
         self.function = BuiltFunction(built, spec, environment)
 
@@ -58,7 +64,8 @@ class Instance:
 
 def measure(built: Path, folder: Path) -> dict[str, float]:
     """Medians over rounds, in milliseconds and megabytes. Each round takes every figure once."""
-    shutil.copy(Path(__file__).with_name("floor.py"), built / "build/ExchangeFunction")
+    for handler in ("floor.py", "without.py"):
+        shutil.copy(Path(__file__).with_name(handler), built / "build/ExchangeFunction")
     samples: dict[str, list[float]] = defaultdict(list)
     with ExitStack() as stack:
         platform = stack.enter_context(Platform())
@@ -70,9 +77,9 @@ def measure(built: Path, folder: Path) -> dict[str, float]:
         vault_pid, vault_exchange = stack.enter_context(_vault(folder / "vault", platform.issuer, token))
 
         def warm(
-            handler: str, workloads: int, port: str, event: dict[str, Any]
+            handler: str, workloads: int, port: str, event: dict[str, Any], variables: Variables = ()
         ) -> tuple[int, Callable[[], None]]:
-            instance = Instance(built, handler, workloads, port)
+            instance = Instance(built, handler, workloads, port, variables)
             stack.callback(instance.function.retire)
             for _ in range(50):
                 instance.call(event)
@@ -83,6 +90,10 @@ def measure(built: Path, folder: Path) -> dict[str, float]:
             "exchange_10k_cpu_ms": warm(EXCHANGE, LARGE, quick, exchange),
             "floor_cpu_ms": warm(FLOOR, SMALL, quick, bare),
             "vault_cpu_ms": (vault_pid, vault_exchange),
+            **{
+                f"cpu_without_{name}_ms": warm(WITHOUT, SMALL, quick, exchange, [("BENCH_WITHOUT", name)])
+                for name in ("plain_json", "skipped_validation")
+            },
         }
         by_time = {
             "warm_ms": by_cpu["exchange_cpu_ms"][1],
@@ -92,10 +103,17 @@ def measure(built: Path, folder: Path) -> dict[str, float]:
             "batch_of_1_ms": warm(EXCHANGE, SMALL, delayed, scene.batch_event(token, 1))[1],
             "batch_of_10_ms": warm(EXCHANGE, SMALL, delayed, scene.batch_event(token, 10))[1],
         }
-        cold = {
-            "cold_ms": (EXCHANGE, SMALL),
-            "cold_10k_ms": (EXCHANGE, LARGE),
-            "cold_floor_ms": (FLOOR, SMALL),
+        cold: dict[str, tuple[str, int, Variables]] = {
+            "cold_ms": (EXCHANGE, SMALL, ()),
+            "cold_10k_ms": (EXCHANGE, LARGE, ()),
+            "cold_floor_ms": (FLOOR, SMALL, ()),
+            "cold_without_gc_pause_ms": (WITHOUT, SMALL, [("BENCH_WITHOUT", "gc_pause")]),
+            "cold_without_trimmed_models_ms": (
+                EXCHANGE,
+                SMALL,
+                [("AWS_DATA_PATH", Loader.BUILTIN_DATA_PATH)],
+            ),
+            "cold_without_bytecode_ms": (WITHOUT, SMALL, [("BENCH_WITHOUT", "bytecode")]),
         }
         for _ in range(ROUNDS):
             for name, (pid, call) in by_cpu.items():
@@ -104,9 +122,9 @@ def measure(built: Path, folder: Path) -> dict[str, float]:
             for _ in range(FOR_TIME):
                 for name, call in by_time.items():
                     samples[name].append(_time_ms(call))
-            for name, (handler, workloads) in [*cold.items()] * 2:
-                instance = Instance(built, handler, workloads, quick)
-                samples[name].append(_time_ms(instance.call, exchange if handler == EXCHANGE else {}))
+            for name, (handler, workloads, variables) in [*cold.items()] * 2:
+                instance = Instance(built, handler, workloads, quick, variables)
+                samples[name].append(_time_ms(instance.call, {} if handler == FLOOR else exchange))
                 instance.function.retire()
         peaks = {"peak_mb": _peak_mb(by_cpu["exchange_10k_cpu_ms"][0]), "vault_peak_mb": _peak_mb(vault_pid)}
     return {name: median(values) for name, values in samples.items()} | peaks

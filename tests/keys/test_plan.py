@@ -215,8 +215,8 @@ def test_notes_touch_only_the_keys_that_they_name():
 @pytest.mark.parametrize(("sequence", "expected"), [(7, T0), (T0, T0 + 1)])
 def test_the_sequence_rises_just_when_the_published_keys_change(sequence, expected):
     before = ring_of(token("a", "active"), token("b", "prepared"), sequence=sequence)
-    assert plan.numbered(before, plan.advance(before, MONTHLY, DUE), T0).sequence == sequence
-    assert plan.numbered(before, plan.revoke(before, "b", T0), T0).sequence == expected
+    assert plan.with_sequence(before, plan.advance(before, MONTHLY, DUE), T0).sequence == sequence
+    assert plan.with_sequence(before, plan.revoke(before, "b", T0), T0).sequence == expected
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What `sam deploy` would upload."""
 
+import shutil
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 from carnet.api.schemas.audit import AUDIT_MARK
 from carnet_local.template import STACK_ROOT
 from tests.support.built import build, sam
+from tests.support.imports import unused_modules
 from tests.support.replay import samples
 
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(900)]
@@ -47,3 +49,12 @@ def test_everything_is_precompiled_in_a_way_that_survives_zipping(built):
     sources = list((built / "build").rglob("*.py"))
     compiled = [source.parent / f"__pycache__/{source.stem}.cpython-313.pyc" for source in sources]
     assert {path.read_bytes()[4] for path in compiled} == {0b01}  # PEP 552: by hash, and unchecked
+
+
+def test_the_built_layer_holds_no_module_that_no_function_imports(built):
+    layer = built / "build/CoreLayer/python"
+    apps = list(built.glob("build/*Function/functions/*/app.py"))
+    assert len(apps) == len(list(STACK_ROOT.glob("functions/*/app.py")))
+    assert [path.name for path in layer.glob("carnet*")] == ["carnet"]
+    ours = shutil.copytree(layer / "carnet", built / "alone/carnet")  # away from libraries for another Python
+    assert unused_modules(ours, apps) == []

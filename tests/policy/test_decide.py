@@ -7,39 +7,26 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from carnet.authn.caller import Caller, Via
 from carnet.common.errors import Refusal
 from carnet.common.globs import glob_matches
 from carnet.common.limits import DAY
 from carnet.identities.facts import OutputFormat
 from carnet.issuing.claims import session_name, token_claims
 from carnet.policy.decide import NOTHING_REVOKED, Revocations, decide
-from carnet.policy.index import PolicyIndex
 from carnet.policy.matching import rule_mismatches
-from carnet.policy.model import CompiledPolicy
 from carnet.revocation.blocks import Block
-
-ROLE = "arn:aws:iam::111122223333:role/"
-JWT = {"type": "jwt", "audience": "vault"}
-AWS = {"type": "aws", "role_arn": ROLE + "web"}
-GCP = {"type": "gcp", "provider": "projects/1/locations/global/workloadIdentityPools/fern/providers/carnet"}
-AZURE = {"type": "azure", "tenant_id": "t", "client_id": "c"}
-X509 = {"type": "x509"}
-SOURCES = {"ci": {"type": "github", "audience": "a"}, "any": {"type": "oidc", "audience": "a"}}
-EVERYONE = {"sub": {"glob": "**"}}
-
-
-def book_of(workloads, **more):
-    policy = {"version": 1, "trust_domain": "fern.example", "sources": SOURCES, "workloads": workloads}
-    return PolicyIndex(msgspec.convert({"format": 1, "policy": policy, **more}, CompiledPolicy), "v1")
-
-
-def workload(where=EVERYONE, identities=None, source="any", **rule):
-    return {"match": [{"source": source, "where": where, **rule}], "identities": identities or {"id": JWT}}
-
-
-def who(source="any", allocation="a1", **attributes):
-    return Caller(source, allocation, {"sub": "s", **attributes}, Via(kid="k1", token="hash"))
+from tests.support.decisions import (
+    AWS,
+    AZURE,
+    EVERYONE,
+    GCP,
+    JWT,
+    ROLE,
+    X509,
+    book_of,
+    who,
+    workload,
+)
 
 
 def verdict(book, caller, wanted="id", form=OutputFormat.ANY, standing=NOTHING_REVOKED):
@@ -243,7 +230,7 @@ def test_the_forms_of_each_identity(identity, forms):
     book = book_of({"w": workload(identities={"id": identity})})
     for form in OutputFormat:
         if form.name in {*forms, "ANY"}:
-            assert decide(book, who(), "id", form, NOTHING_REVOKED).form is form
+            assert decide(book, who(), "id", form, NOTHING_REVOKED).format is form
             continue
         assert verdict(book, who(), form=form) == "format_not_allowed"
 

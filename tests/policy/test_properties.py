@@ -124,18 +124,30 @@ def test_the_search_for_clashes_agrees_with_comparing_every_pair(names):
     assert bool(found) == any(itertools.starmap(clash, itertools.combinations(names, 2)))
 
 
-@given(
-    st.lists(st.sampled_from(["${namespace}", "${job}", "a", "-", "@"]), min_size=1, max_size=5).map("".join)
-)
-def test_an_accepted_role_never_renders_alike_for_two_callers(template):
-    identity = json.dumps({"type": "aws", "role_arn": f"{ROLE}/{template}"})
-    if errors_of(policy(name="apps/${namespace}/${job}", identity=identity)):
-        return
-    values = ["".join(letters) for size in (1, 2) for letters in itertools.product("a-", repeat=size)]
-    used = [name for name in ("${namespace}", "${job}") if name in template]
-    roles = []
-    for chosen in itertools.product(values, repeat=len(used)):
-        roles.append(template)
-        for name, value in zip(used, chosen, strict=True):
-            roles[-1] = roles[-1].replace(name, value)
-    assert len(set(roles)) == len(roles)
+ROLE_TEMPLATES = st.lists(st.sampled_from(["${namespace}", "${job}", "a", "-", "@"]), min_size=1, max_size=5)
+
+
+def test_an_accepted_role_never_renders_alike_for_two_callers():
+    accepted, refused = set(), set()
+
+    @settings(max_examples=300)
+    @given(ROLE_TEMPLATES.map("".join))
+    def check(template):
+        identity = json.dumps({"type": "aws", "role_arn": f"{ROLE}/{template}"})
+        if errors_of(policy(name="apps/${namespace}/${job}", identity=identity)):
+            refused.add(template)
+            return
+        accepted.add(template)
+        values = ["".join(letters) for size in (1, 2) for letters in itertools.product("a-", repeat=size)]
+        used = [name for name in ("${namespace}", "${job}") if name in template]
+        roles = []
+        for chosen in itertools.product(values, repeat=len(used)):
+            roles.append(template)
+            for name, value in zip(used, chosen, strict=True):
+                roles[-1] = roles[-1].replace(name, value)
+        assert len(set(roles)) == len(roles)
+
+    check()
+    # Only a template with two values can be ambiguous, so the property means nothing unless some passed.
+    assert [template for template in accepted if "${namespace}" in template and "${job}" in template]
+    assert refused

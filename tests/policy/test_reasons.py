@@ -11,8 +11,8 @@ from carnet.common.limits import MAX_KEY_SET
 from carnet.identities.facts import OutputFormat
 from carnet.policy.decide import NOTHING_REVOKED, RULES_EXAMINED_FOR_AUDIT, Revocations, decide
 from carnet.revocation.blocks import Block
-from tests.authn.test_tokens import ISSUER, OIDC, caller, jwk, sign
-from tests.policy.test_decide import EVERYONE, JWT, book_of, who, workload
+from tests.support.decisions import EVERYONE, JWT, book_of, who, workload
+from tests.support.tokens import ISSUER, OIDC, caller, jwk, sign
 
 
 def refusal_of(action, *args, **options):

@@ -1,1 +1,1 @@
-"""Why a request was allowed or refused, and what would mend it."""
+"""Why a request was allowed or refused, and what would fix it."""
