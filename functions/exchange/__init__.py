@@ -1,4 +1,4 @@
-"""Runs before `app`. What a cold start makes is kept for good, so collecting meanwhile only costs time."""
+"""Pauses the garbage collector until `app` has started. Almost nothing that a cold start makes is garbage."""
 
 import gc
 

@@ -11,7 +11,7 @@ from carnet_agent.cache import (
     CachedWorkload,
     CredentialCache,
     CredentialSpec,
-    Snapshot,
+    WorkloadSnapshot,
 )
 from tests.support.agent_fakes import FakeClock, MemoryStore, RecordingSubscriber, signed
 
@@ -92,7 +92,9 @@ def test_a_secret_that_nothing_reads_is_neither_kept_nor_saved(rig):
 
 
 def test_only_valid_saved_credentials_are_restored(rig):
-    saved = Snapshot({"1": rig.credential("valid", 1), "2": rig.credential("expired", 0)}, refused=["2"])
+    saved = WorkloadSnapshot(
+        {"1": rig.credential("valid", 1), "2": rig.credential("expired", 0)}, refused=["2"]
+    )
     vault, consul = rig.add(VAULT, CONSUL, saved=saved)
     assert rig.output.take() == [("added", None), ("renewed", "vault", "valid")]
     assert (vault.is_refused, consul.is_refused, consul.credential) == (False, True, None)
@@ -100,7 +102,7 @@ def test_only_valid_saved_credentials_are_restored(rig):
 
 def test_a_saved_credential_that_cannot_be_delivered_is_dropped_alone(rig, caplog):
     rig.output.errors["vault"] = DISK_FULL
-    saved = Snapshot({"1": rig.credential("t1"), "2": rig.credential("t2")}, [])
+    saved = WorkloadSnapshot({"1": rig.credential("t1"), "2": rig.credential("t2")}, [])
     vault, consul = rig.add(VAULT, CONSUL, saved=saved)
     assert vault.credential is None and consul.credential
     assert "vault: vault.jwt: No space left on device" in caplog.text
@@ -125,7 +127,7 @@ def test_one_allocation_never_gets_anothers_credential(rig):
 
 def test_an_allocation_is_saved_before_it_has_a_credential_and_forgotten_when_removed(rig):
     [entry] = rig.add(VAULT, allocation=A1)
-    assert rig.store.saved == {A1: Snapshot({}, [])}
+    assert rig.store.saved == {A1: WorkloadSnapshot({}, [])}
     rig.cache.put(entry, rig.credential("t1"))
     rig.cache.remove(A1)
     rig.cache.save_changes()

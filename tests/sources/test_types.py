@@ -45,7 +45,7 @@ def test_its_facts_name_only_attributes_that_it_has(kind):
         *(name for group in (*facts.allocation_from, *facts.starter.match) for name in group),
         *facts.run_ids,
         *facts.stable_attributes,
-        *facts.owner_ids.claims,
+        *facts.owner_ids.attributes,
         *(guard.attribute for guard in facts.guards),
         *facts.always_contains,
         *facts.starter.name_from,

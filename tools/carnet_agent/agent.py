@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from carnet.common.durations import parse_duration
 from carnet.common.errors import Failure, Refusal, Unavailable
 from carnet_agent.allocations import AllocationWatcher
-from carnet_agent.cache import CachedWorkload, CredentialCache, Snapshot
+from carnet_agent.cache import CachedWorkload, CredentialCache, WorkloadSnapshot
 from carnet_agent.client import Broker
 from carnet_agent.config import AgentAuth, AgentConfig
 from carnet_agent.files import absolute
@@ -55,7 +55,7 @@ class CredentialAgent:
         Deletes those that were issued to another caller.
         """
         for saved in self._state.load():
-            snapshot = Snapshot(saved.credentials, saved.refused)
+            snapshot = WorkloadSnapshot(saved.credentials, saved.refused)
             is_ours = self._requester.owner in (None, saved.owner)
             if saved.allocation:
                 self._outputs.adopt(saved.allocation, WrittenFiles(saved.paths, saved.directories))

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from carnet.api.schemas.public import AllocationView
 from carnet.common.errors import Code, Failure, Refusal, quoted
-from carnet_agent.cache import AllocationId, CachedWorkload, CredentialCache, CredentialSpec, Snapshot
+from carnet_agent.cache import AllocationId, CachedWorkload, CredentialCache, CredentialSpec, WorkloadSnapshot
 from carnet_agent.timer import Clock, RetryTimer
 
 log = logging.getLogger("carnet")
@@ -37,7 +37,7 @@ class AllocationWatcher:
         self._poll_seconds = poll_seconds
         self._not_served: set[AllocationId] = set()  # so that each is logged once
 
-    def restore(self, allocation: AllocationId, identities: list[str], saved: Snapshot) -> None:
+    def restore(self, allocation: AllocationId, identities: list[str], saved: WorkloadSnapshot) -> None:
         self.knows_allocations = True
         if not self._serve(allocation, identities, saved):
             self._cache.remove(allocation)
@@ -68,7 +68,9 @@ class AllocationWatcher:
             if not self._serve(allocation, identities) and cached:
                 self._cache.remove(allocation)
 
-    def _serve(self, allocation: AllocationId, identities: list[str], saved: Snapshot | None = None) -> bool:
+    def _serve(
+        self, allocation: AllocationId, identities: list[str], saved: WorkloadSnapshot | None = None
+    ) -> bool:
         """Adds it with the outputs that name one of its identities, by the full or the short name."""
         names = {*identities, *(identity.rpartition("/")[2] for identity in identities)}
         specs = [spec for spec in self._outputs.specs if spec.identity in names]

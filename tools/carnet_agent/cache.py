@@ -57,7 +57,7 @@ class CredentialSpec(NamedTuple):
     keep_secret: bool = True  # false if nothing will read it
 
 
-class Snapshot(NamedTuple):
+class WorkloadSnapshot(NamedTuple):
     """The contents of one workload's entries, by the ids of their specs."""
 
     credentials: dict[str, CachedCredential]
@@ -90,8 +90,8 @@ class CachedWorkload:
         self.identities = sorted(identities)  # all that the broker lists for the allocation
         self.entries = [CacheEntry(spec, allocation) for spec in specs]
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot(
+    def snapshot(self) -> WorkloadSnapshot:
+        return WorkloadSnapshot(
             {entry.spec.id: entry.credential for entry in self.entries if entry.credential},
             [entry.spec.id for entry in self.entries if entry.is_refused],
         )
@@ -154,7 +154,7 @@ class CredentialCache:
             for entry in self.entries
         )
 
-    def add(self, workload: CachedWorkload, saved: Snapshot | None = None) -> None:
+    def add(self, workload: CachedWorkload, saved: WorkloadSnapshot | None = None) -> None:
         """Adds a workload, with the valid credentials of `saved` or of the workload that it replaces."""
         replaced = self._workloads.pop(workload.allocation, None)
         if inherited := saved or (replaced and replaced.snapshot()):

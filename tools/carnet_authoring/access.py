@@ -16,7 +16,7 @@ Values = dict[str, str]
 
 
 class Access(Lenient, rename={"except_": "except"}):
-    """One rule, on one source, leading to one identity."""
+    """One rule that gives one identity to callers of one source."""
 
     workload: str
     identity: str

@@ -18,7 +18,7 @@ EXAMPLE_URL = "https://id.example.com"
 
 _DESCRIPTION = (
     "A workload shows the token that its platform gave it, and gets short-lived credentials. "
-    "Clients must ignore reply fields that they do not know. A 429 or a 5xx is a passing fault: ask again. "
+    "Clients must ignore reply fields that they do not know. A 429 or a 5xx is a temporary fault: ask again. "
     "Each error reply lists the values of `code` that it can carry, in `x-codes`; a release may add to them."
 )
 
@@ -61,7 +61,7 @@ _PARAMETERS = {
     "version": "By default, the policy in force",
 }
 
-# What API Gateway answers without asking us.
+# The errors that API Gateway sends by itself.
 _GATEWAY = {
     403: "The AWS signature is missing or wrong, or IAM does not allow the call.",
     404: "The path fits no route.",
@@ -159,7 +159,7 @@ def _errors(route: Route[Any, Any]) -> Json:
 def _our_error(codes: list[str], from_gateway: str | None) -> Json:
     reply: Json = {"description": "Refused: `code` says why.", "x-codes": codes}
     if Code.UNAVAILABLE in codes:
-        reply["description"] = "A passing fault: ask again."
+        reply["description"] = "A temporary fault: ask again."
         reply["headers"] = {"Retry-After": {"description": "In seconds", "schema": {"type": "integer"}}}
     schema = _ref(ErrorReply)
     if from_gateway:

@@ -42,23 +42,25 @@ def compare(old: PolicyIndex | None, new: PolicyIndex) -> Difference:
         if before.workloads.get(name) != after.workloads.get(name):
             had = list(accesses(old, name)) if old and name in before.workloads else []
             has = list(accesses(new, name)) if name in after.workloads else []
-            gains += _beyond(has, had)
-            loses += _beyond(had, has)
+            gains += _not_covered(has, had)
+            loses += _not_covered(had, has)
     return Difference(old.version if old else None, new.version, gains, loses, list(_settings(before, after)))
 
 
-def _beyond(these: list[Access], others: list[Access]) -> Iterator[Access]:
-    """Those of `these` that no single one of `others` covers."""
+def _not_covered(these: list[Access], others: list[Access]) -> Iterator[Access]:
+    """Each of `these` that is not covered by any single one of `others`."""
     leading_to: dict[tuple[str, ...], dict[bytes, Access]] = defaultdict(dict)
     for other in others:
-        leading_to[_ends(other)][_rule(other)] = other
+        leading_to[_source_and_target(other)][_rule(other)] = other
     for access in these:
-        rivals = leading_to[_ends(access)]
-        if _rule(access) not in rivals and not any(_covers(rival, access) for rival in rivals.values()):
+        candidates = leading_to[_source_and_target(access)]
+        if _rule(access) not in candidates and not any(
+            _covers(candidate, access) for candidate in candidates.values()
+        ):
             yield access
 
 
-def _ends(access: Access) -> tuple[str, ...]:
+def _source_and_target(access: Access) -> tuple[str, ...]:
     return access.source, access.identity, access.type, access.target
 
 
@@ -77,15 +79,15 @@ def _covers(wide: Access, narrow: Access) -> bool:
 
 def _includes(wide: Where, narrow: Where) -> bool:
     return all(
-        name in narrow and all(_takes(value, one) for one in alternatives(narrow[name]))
+        name in narrow and all(_value_covers(value, one) for one in alternatives(narrow[name]))
         for name, value in wide.items()
     )
 
 
-def _takes(value: Value, one: str | Glob) -> bool:
+def _value_covers(value: Value, one: str | Glob) -> bool:
     if isinstance(one, str):
         return value_matches(value, one)
-    # Only a star can match this character, and that star would take whatever else stood there.
+    # Only a star matches a NUL. So if `value` matches this sample, it matches whatever the glob does.
     sample = one.glob.replace("*", "\0")
     return one in alternatives(value) or ("**" not in one.glob and value_matches(value, sample))
 

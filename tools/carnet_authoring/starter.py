@@ -17,7 +17,8 @@ from carnet.policy.checks.sources import AUDIENCES_OF_OTHERS
 from carnet.sources.base import TokenSource
 from carnet.sources.claims import RegisteredClaims
 from carnet.sources.facts import Recognised
-from carnet_authoring.explain.from_token import caller_on_trust
+from carnet.sources.registry import TOKEN_SOURCE_TYPES
+from carnet_authoring.explain.from_token import unverified_caller
 from carnet_authoring.explain.platforms import (
     recognise,
 )
@@ -63,7 +64,7 @@ def starter_policy(
             Code.INVALID_REQUEST, "\n".join(["no policy could allow this token:", *recognised.problems])
         )
     platform, source = kind.type_name(), _source(kind, recognised, registered_claims(token), keys)
-    attributes = caller_on_trust(ClaimedSource(platform, msgspec.convert(source, kind)), token).attributes
+    attributes = unverified_caller(ClaimedSource(platform, msgspec.convert(source, kind)), token).attributes
     where = _where(kind, attributes)
 
     identities = {JWT_IDENTITY: {"type": "jwt", "audience": "example.com", "ttl": "15m"}}
@@ -93,7 +94,7 @@ def _source(
         source["issuer"] = claims.iss
     elif kind.requires_iss:
         raise Refusal(Code.INVALID_REQUEST, "the token has no `iss`: have its platform name itself there")
-    source |= {"audience": _audience(recognised, claims), **recognised.settings}
+    source |= {"audience": _audience(claims), **recognised.settings}
     if keys:
         source["keys"] = {"type": "inline", "jwks": msgspec.json.decode(keys.json)}
     elif not is_secure(claims.iss or "") or is_inside_a_cluster(claims.iss or ""):
@@ -101,13 +102,18 @@ def _source(
     return source
 
 
-def _audience(recognised: Recognised, claims: RegisteredClaims) -> str:
+def _audience(claims: RegisteredClaims) -> str:
     """Avoids a default audience: a token with one is shown to other services, which could replay it."""
     audiences = listed(claims.aud)
     if not audiences:
         raise Refusal(Code.INVALID_REQUEST, "the token has no `aud`: request one with the audience carnet")
-    defaults = {*AUDIENCES_OF_OTHERS, *recognised.default_audiences, claims.iss}
-    return min(audiences, key=lambda one: (one != "carnet", one in defaults))
+    return min(audiences, key=lambda one: (one != "carnet", _is_default_audience(one, claims)))
+
+
+def _is_default_audience(audience: str, claims: RegisteredClaims) -> bool:
+    hosted = (issuer for kind in TOKEN_SOURCE_TYPES for issuer in kind.facts.hosted_issuers)
+    has_prefix = any(audience.startswith(issuer.default_audience_prefixes) for issuer in hosted)
+    return has_prefix or audience in AUDIENCES_OF_OTHERS or audience == claims.iss
 
 
 def _where(kind: type[TokenSource], attributes: Attributes) -> dict[str, str]:

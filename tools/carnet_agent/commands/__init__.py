@@ -7,9 +7,9 @@ Typer would double their start-up time, and add a fifth to their memory.
 from importlib import import_module
 
 SUMMARIES = {
-    "agent": "Write and renew credentials in files, AWS profiles and a command's environment.",
-    "exec": "Run a command with credentials that its SDKs will find, and keep renewing them.",
-    "credential-process": "Print AWS credentials, for `credential_process` in an AWS config file.",
+    "agent": "Keep credentials renewed. They go into files, AWS profiles and a command's environment.",
+    "exec": "Run a command with credentials. Its SDKs will find them, and they are kept renewed.",
+    "credential-process": "Print AWS credentials. Use it as `credential_process` in an AWS config file.",
 }
 
 

@@ -10,7 +10,7 @@ from carnet.common.errors import Code, quoted
 from carnet.common.problems import suggestion
 from carnet.policy.index import IndexedRule, NearestRule, PolicyIndex
 from carnet.policy.matching import rule_mismatches
-from carnet_authoring.explain.near_misses import closeness, fix_for, likeness, near_claim
+from carnet_authoring.explain.near_misses import fix_for, fix_for_near_claim, mismatch_similarity, similarity
 from carnet_authoring.trust.advice import advice_for
 
 Outcome = Literal["allowed", "refused", "unavailable", "unverified"]
@@ -18,7 +18,7 @@ Outcome = Literal["allowed", "refused", "unavailable", "unverified"]
 NO_RULE = (Code.NO_MATCHING_WORKLOAD, Code.IDENTITY_NOT_FOUND)
 _MOST_SHOWN = 5
 
-# The stage at which each code arises, and what usually mends it. Any other code is of the stage `request`.
+# The stage at which each code arises, and its usual fix. Any other code is of the stage `request`.
 _STAGES_AND_FIXES: dict[str, tuple[str, str | None]] = {
     Code.NO_POLICY: ("policy", "apply one with `carnet policy apply FILE`"),
     Code.TOKEN_MISSING: ("token", "check that the token's file exists, and is not empty"),
@@ -47,20 +47,23 @@ _STAGES_AND_FIXES: dict[str, tuple[str, str | None]] = {
     ),
     Code.FORMAT_NOT_ALLOWED: ("identity", "ask for it in a form that its type can give"),
     Code.CLOUD_REFUSED: ("cloud", None),
-    Code.UNAVAILABLE: ("broker", "this is a passing fault, and no denial: if it lasts, run `carnet doctor`"),
+    Code.UNAVAILABLE: (
+        "broker",
+        "this is a temporary fault, and not a denial: if it lasts, run `carnet doctor`",
+    ),
     Code.INVALID_PROOF: ("agent", "check the agent's clock, and that it calls the broker by its issuer URL"),
     Code.UNKNOWN_ATTESTOR: ("agent", "name one of the policy's `attestors`"),
     Code.EVIDENCE_REFUSED: ("agent", "use a new join token, or a token that the attestor's `where` admits"),
     Code.EVIDENCE_USED: ("agent", "restore the agent's key, or `carnet agents evict` it and attest again"),
     Code.AGENT_ID_REFUSED: ("agent", "change the attestor's `path`, so that the ID is this agent's alone"),
-    Code.AGENT_BANNED: ("agent", "a ban is for good: attest with new evidence"),
+    Code.AGENT_BANNED: ("agent", "a ban is permanent: attest with new evidence"),
     Code.AGENT_MUST_REATTEST: ("agent", "the agent attests again by itself"),
     Code.NOT_REPORTER: ("agent", "attest with the attestor that the source's `reported_by` names"),
     Code.NOT_OPERATOR: ("operator", "add the caller to the stack's AdminPrincipals"),
 }
 
 
-class RuleAt(msgspec.Struct):
+class RulePlace(msgspec.Struct):
     workload: str
     position: int
     line: int | None
@@ -78,13 +81,16 @@ class Explanation(msgspec.Struct, kw_only=True):
     attributes: Attributes | None = None
     identity: str | None = None
     subject: str | None = None
-    rule: RuleAt | None = None  # the one that matched, or else the nearest
+    rule: RulePlace | None = None  # the one that matched, or else the nearest
     mismatches: list[Mismatch] = []
     fixes: list[str] = []
     notes: list[str] = []
 
-    def failed(self, code: str, message: str | None, detail: dict[str, Any]) -> None:
-        """All that follows from a failure itself, whether it comes live or from an audit record."""
+    def set_failure(self, code: str, message: str | None, detail: dict[str, Any]) -> None:
+        """Fills in what the failure itself shows.
+
+        It may come from a token just tried, or from an audit record.
+        """
         self.outcome = "unavailable" if code == Code.UNAVAILABLE else "refused"
         self.code, self.message = code, message
         self.stage, fix = _STAGES_AND_FIXES.get(code, ("request", None))
@@ -107,20 +113,23 @@ class Explanation(msgspec.Struct, kw_only=True):
         ]
         self.notes += [f"{key}: {quoted(detail[key])}" for key in ("block", "cause", "bug") if key in detail]
 
-    def nearest_is(self, nearest: NearestRule) -> None:
-        self.rule, self.mismatches = RuleAt(nearest.workload, nearest.rule, nearest.line), nearest.mismatches
+    def set_nearest(self, nearest: NearestRule) -> None:
+        self.rule, self.mismatches = (
+            RulePlace(nearest.workload, nearest.rule, nearest.line),
+            nearest.mismatches,
+        )
         self.fixes += [fix_for(miss, self.attributes or {}) for miss in nearest.mismatches]
 
     def search_rules(self, index: PolicyIndex, caller: Caller, wanted: str) -> None:
-        """Every rule of the caller's source, where a request has time for only some."""
+        """Finds the nearest of all rules of the caller's source. A request searches only some of them."""
         name, workloads = wanted.rpartition("/")[2], index.policy.workloads
         offering = [
             entry for entry in index.entries(caller.source) if name in workloads[entry.workload].identities
         ]
         if not offering:
-            self.fixes.append(_where_it_is(index, caller, name))
+            self.fixes.append(_fix_for_missing_identity(index, caller, name))
         if entries := offering or index.matching(caller) or index.entries(caller.source):
-            self.nearest_is(_nearest(index, caller, entries, wanted.rpartition("/")[0]))
+            self.set_nearest(_nearest(index, caller, entries, wanted.rpartition("/")[0]))
         if offering and not self.mismatches:
             self.fixes.append(
                 f"a rule matches, but under another workload's name: ask for {quoted(name)} alone"
@@ -129,11 +138,12 @@ class Explanation(msgspec.Struct, kw_only=True):
     def _compare_claim(self, claim: str, expected: list[str], actual: str | list[str] | None) -> None:
         given = listed(actual or [])
         ranked = sorted(
-            dict.fromkeys(expected), key=lambda one: -max((likeness(one, text) for text in given), default=0)
+            dict.fromkeys(expected),
+            key=lambda one: -max((similarity(one, text) for text in given), default=0),
         )
         self.mismatches = [Mismatch(claim, [*ranked[:_MOST_SHOWN]], actual or None)]
         key = "issuer" if claim == "iss" else "audience"
-        hints = (near_claim(key, one, text) for one in ranked[:1] for text in given)
+        hints = (fix_for_near_claim(key, one, text) for one in ranked[:1] for text in given)
         if hint := next(filter(None, hints), None):
             self.fixes.append(hint)
         elif claim == "aud":
@@ -152,19 +162,19 @@ def _nearest(index: PolicyIndex, caller: Caller, entries: list[IndexedRule], wor
 
     def distance(entry: IndexedRule) -> tuple[bool, float]:
         misses = rule_mismatches(source, entry.rule, caller.attributes)
-        return entry.workload != named, sum(1.25 - closeness(miss) for miss in misses)
+        return entry.workload != named, sum(1.25 - mismatch_similarity(miss) for miss in misses)
 
     best = min(entries, key=distance)
     misses = rule_mismatches(source, best.rule, caller.attributes)
     return NearestRule(best.workload, best.position, index.line(best), misses)
 
 
-def _where_it_is(index: PolicyIndex, caller: Caller, name: str) -> str:
+def _fix_for_missing_identity(index: PolicyIndex, caller: Caller, name: str) -> str:
     workloads = index.policy.workloads
     if holder := next((key for key, workload in workloads.items() if name in workload.identities), None):
         message = f"{quoted(holder)} has {quoted(name)}, but no rule for the source {quoted(caller.source)}"
         return f"{message}: add one to its `match`"
     entries = index.matching(caller) or index.entries(caller.source)
-    within_reach = {known for entry in entries for known in workloads[entry.workload].identities}
-    fix = suggestion(name, within_reach, otherwise="add a workload for this caller")
+    available = {known for entry in entries for known in workloads[entry.workload].identities}
+    fix = suggestion(name, available, otherwise="add a workload for this caller")
     return f"no workload has the identity {quoted(name)}: {fix}"

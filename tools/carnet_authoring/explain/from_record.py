@@ -5,7 +5,7 @@ import msgspec
 from carnet.api.schemas.audit import AuditRecord
 from carnet.authn.caller import Caller, Via
 from carnet.policy.index import NearestRule, PolicyIndex
-from carnet_authoring.explain.explanation import NO_RULE, Explanation, RuleAt
+from carnet_authoring.explain.explanation import NO_RULE, Explanation, RulePlace
 
 
 def explain_record(record: AuditRecord, index: PolicyIndex | None) -> Explanation:
@@ -20,7 +20,7 @@ def explain_record(record: AuditRecord, index: PolicyIndex | None) -> Explanatio
     )
     if record.workload is not None and record.rule is not None:
         found.identity = f"{record.workload}/{record.identity}"
-        found.rule = RuleAt(record.workload, record.rule, record.rule_line)
+        found.rule = RulePlace(record.workload, record.rule, record.rule_line)
     asked = {
         "route": record.route,
         "role": record.role,
@@ -33,10 +33,10 @@ def explain_record(record: AuditRecord, index: PolicyIndex | None) -> Explanatio
         return found
 
     detail = record.detail or {}
-    found.failed(record.code, record.reason, detail)
+    found.set_failure(record.code, record.reason, detail)
     if record.code in NO_RULE and index and record.source in index.policy.sources:
         caller = Caller(record.source, record.allocation or "", record.attributes or {}, Via())
         found.search_rules(index, caller, record.identity or "")
     elif detail.get("nearest"):
-        found.nearest_is(msgspec.convert(detail["nearest"], NearestRule))
+        found.set_nearest(msgspec.convert(detail["nearest"], NearestRule))
     return found

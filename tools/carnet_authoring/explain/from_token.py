@@ -1,4 +1,4 @@
-"""Takes a token through the steps of a real request, as far as they can go without the broker."""
+"""Takes a token through the steps of a real request, except those that need the broker."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,27 +18,27 @@ from carnet.policy.index import PolicyIndex
 from carnet.policy.model import JwtAttestor, Policy
 from carnet.sources.base import TokenSource
 from carnet.sources.registry import TOKEN_SOURCE_TYPES
-from carnet_authoring.explain.explanation import NO_RULE, Explanation, RuleAt
-from carnet_authoring.explain.near_misses import near_claim
+from carnet_authoring.explain.explanation import NO_RULE, Explanation, RulePlace
+from carnet_authoring.explain.near_misses import fix_for_near_claim
 from carnet_authoring.explain.platforms import recognise
 
-# A source's keys, or None to leave the signature out of the question. Raises `Unavailable`.
+# Gives a source's keys, or None to skip the signature check. Raises `Unavailable`.
 KeysOf = Callable[[TokenSource], KeySet | None]
 
 
-class _TakenOnTrust(UnverifiedToken):
-    """Lets the steps after the signature's run. Nothing is ever issued to such a token."""
+class _SignatureSkipped(UnverifiedToken):
+    """Skips the signature check, so that the later checks can run. Only `init` and `explain` use it."""
 
     def signed_by(self, keys: KeySet) -> VerificationKey:
         return VerificationKey(self.header.kid, frozenset(), None, {})
 
 
-def caller_on_trust(claimed: ClaimedSource, token: UnverifiedToken, now: float | None = None) -> Caller:
-    """The caller that `token` would make if it were well signed, by default at the time it was made."""
+def unverified_caller(claimed: ClaimedSource, token: UnverifiedToken, now: float | None = None) -> Caller:
+    """The caller that `token` would make if its signature were good. `now` defaults to when it was made."""
     if now is None:
         claims = registered_claims(token)
         now = max(claims.iat or 0, claims.nbf or 0) or (claims.exp or 0)
-    trusted = _TakenOnTrust(token.header, token.claims, token.signed_part, token.signature)
+    trusted = _SignatureSkipped(token.header, token.claims, token.signed_part, token.signature)
     return verify(claimed, trusted, KeySet(), now)
 
 
@@ -64,12 +64,12 @@ def explain_token(
             detail["expected"] = [
                 issuer for source in index.policy.token_sources.values() for issuer in source.issuers
             ]
-        found.failed(refusal.code, refusal.message, detail)
+        found.set_failure(refusal.code, refusal.message, detail)
         if token:
             with suppress(Refusal):  # a claim of the wrong type, which is the refusal being explained
-                found.fixes[:0] = _from_the_token(index.policy, token, claimed, refusal)
+                found.fixes[:0] = _fixes_from_claims(index.policy, token, claimed, refusal)
         if token and claimed and found.stage in ("signature", "lifetime"):
-            _look_past(found, index, claimed, token, form)
+            _explain_rules_too(found, index, claimed, token, form)
     return found
 
 
@@ -83,7 +83,7 @@ def _verify(
         found.notes.append(f"the signature was not checked: {fault.message}")
     else:
         found.notes += [] if keys else ["the signature was not checked, as asked"]
-    return verify(claimed, token, keys, now) if keys else caller_on_trust(claimed, token, now)
+    return verify(claimed, token, keys, now) if keys else unverified_caller(claimed, token, now)
 
 
 def _decide(found: Explanation, index: PolicyIndex, caller: Caller, wanted: str, form: OutputFormat) -> None:
@@ -91,43 +91,44 @@ def _decide(found: Explanation, index: PolicyIndex, caller: Caller, wanted: str,
     try:
         grant = decide(index, caller, wanted, form, NOTHING_REVOKED)
     except Refusal as refusal:
-        found.failed(refusal.code, refusal.message, msgspec.to_builtins(refusal.detail))
+        found.set_failure(refusal.code, refusal.message, msgspec.to_builtins(refusal.detail))
         if refusal.code in NO_RULE:
             found.search_rules(index, caller, wanted)
         elif nearest := index.nearest(caller, wanted, examine=0):
-            found.nearest_is(nearest)
+            found.set_nearest(nearest)
         return
     found.identity, found.subject = grant.full_name, grant.subject
     found.message = f"{grant.identity.type} {grant.identity.target}".strip() + f", for {grant.identity.ttl}"
-    found.rule = RuleAt(grant.entry.workload, grant.entry.position, index.line(grant.entry))
+    found.rule = RulePlace(grant.entry.workload, grant.entry.position, index.line(grant.entry))
     found.notes.append("stops, blocks and the cloud's own trust were not looked at")
     if found.outcome == "unverified":
         found.stage = "signature"
         found.fixes.append("give the source's keys with --jwks FILE, or pass --skip-signature")
 
 
-def _look_past(
+def _explain_rules_too(
     found: Explanation, index: PolicyIndex, claimed: ClaimedSource, token: UnverifiedToken, form: OutputFormat
 ) -> None:
-    """A copied token has often expired by the time that someone asks about it."""
+    """Adds what the rules would say, since a copied token has often expired when someone asks about it."""
     later = Explanation()
     with suppress(Refusal):
-        _decide(later, index, caller_on_trust(claimed, token), found.identity or "", form)
+        _decide(later, index, unverified_caller(claimed, token), found.identity or "", form)
         verdict = f"refuse it too, with {later.code}: {later.message}" if later.code else "allow it"
         found.notes.append(f"but for this, the rules would {verdict}")
         found.attributes, found.rule, found.mismatches = later.attributes, later.rule, later.mismatches
         found.fixes += later.fixes
 
 
-def _from_the_token(
+def _fixes_from_claims(
     policy: Policy, token: UnverifiedToken, claimed: ClaimedSource | None, refusal: Refusal
 ) -> list[str]:
     kind, recognised = recognise(token)
     fixes, claims, sources = [*recognised.problems], registered_claims(token), policy.token_sources.values()
     if refusal.code is Code.WRONG_AUDIENCE:
-        # With several sources on one issuer, a slip in one's issuer shows up as another's wrong audience.
+        # With several sources on one issuer, a misspelt issuer on one looks like a wrong audience for
+        # another.
         meant = (one for source in sources if source.audience in listed(claims.aud) for one in source.issuers)
-        fixes += filter(None, (near_claim("issuer", issuer, claims.iss or "") for issuer in meant))
+        fixes += filter(None, (fix_for_near_claim("issuer", issuer, claims.iss or "") for issuer in meant))
         for name, attestor in policy.attestors.items():
             if isinstance(attestor, JwtAttestor) and attestor.audience in listed(claims.aud):
                 fixes.append(f"this audience is for the attestor {quoted(name)}, and gets no identities")

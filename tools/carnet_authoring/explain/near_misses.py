@@ -1,4 +1,4 @@
-"""What is odd about two values that look alike, and still do not match."""
+"""Says why two values that look alike do not match."""
 
 from collections.abc import Callable
 from difflib import SequenceMatcher
@@ -10,8 +10,8 @@ from carnet.sources.registry import ALL_GUARDS
 
 _LONGEST_COMPARED = 200
 
-# Each way to blur two texts until they are the same, and what that shows.
-_BLURS: dict[str, Callable[[str], str]] = {
+# Small differences between two texts, each with a function that removes it.
+_NORMALISERS: dict[str, Callable[[str], str]] = {
     "a trailing slash": lambda text: text.rstrip("/"),
     "letter case": str.casefold,
     "spaces": lambda text: "".join(text.split()),
@@ -26,34 +26,36 @@ _BLURS: dict[str, Callable[[str], str]] = {
 
 
 def slight_difference(expected: str, actual: str) -> str | None:
-    """All that two texts differ in, if that is little."""
+    """Names how two texts differ, or gives None if they differ in more than small ways."""
     differences: list[str] = []
-    for name, blur in _BLURS.items():
-        if expected != actual and blur(expected) == blur(actual):
+    for name, normalise in _NORMALISERS.items():
+        if expected != actual and normalise(expected) == normalise(actual):
             return " and ".join([*differences, name])
-        if (blur(expected) == expected) != (blur(actual) == actual):
+        if (normalise(expected) == expected) != (normalise(actual) == actual):
             differences.append(name)
-            expected, actual = blur(expected), blur(actual)
+            expected, actual = normalise(expected), normalise(actual)
     return None
 
 
-def near_claim(setting: str, expected: str, actual: str) -> str | None:
-    """The fix, if a source's `setting` is all but what the token has."""
+def fix_for_near_claim(setting: str, expected: str, actual: str) -> str | None:
+    """The fix, if a source's `setting` is almost what the token has."""
     difference = slight_difference(expected, actual)
     fix = f"if the token is right, set `{setting}` to {quoted(actual)}"
     return difference and f"the token and the source's {setting} differ only in {difference}: {fix}"
 
 
-def likeness(expected: str, actual: str) -> float:
+def similarity(expected: str, actual: str) -> float:
     """From 0 to 1, for choosing the nearest of several."""
     if slight_difference(expected, actual):
         return 1
     return SequenceMatcher(None, expected[:_LONGEST_COMPARED], actual[:_LONGEST_COMPARED]).quick_ratio() * 0.9
 
 
-def closeness(miss: Mismatch) -> float:
+def mismatch_similarity(miss: Mismatch) -> float:
     texts = [one.glob if isinstance(one, Glob) else one for one in alternatives(miss.expected)]
-    return max((likeness(text, actual) for text in texts for actual in listed(miss.actual or [])), default=0)
+    return max(
+        (similarity(text, actual) for text in texts for actual in listed(miss.actual or [])), default=0
+    )
 
 
 def fix_for(miss: Mismatch, attributes: Attributes) -> str:

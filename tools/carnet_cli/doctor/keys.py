@@ -47,7 +47,7 @@ def check_keys(key_list: KeyList, stack: StackInfo, public: PublicDocuments, kms
 
     rotation = Check("rotation", "keys")
     if key_list.overdue_seconds:
-        fix = "read the keys function's log, mend what it names, and run `carnet keys rotate`"
+        fix = "read the keys function's log, fix what it names, and run `carnet keys rotate`"
         yield rotation.warning(f"it is {format_duration(key_list.overdue_seconds)} late", fix)
     else:
         yield rotation.ok("on time")
@@ -66,7 +66,7 @@ def _against_kms(check: Check, key: KeyView, document: list[Jwk] | None, kms: An
     in_kms: Any = load_der_public_key(kms.get_public_key(KeyId=key.arn)["PublicKey"])
     held = _material(get_algorithm_by_name(_ALGORITHM[key.kind]).to_jwk(in_kms, as_dict=True))
     if document is None:
-        yield check.unchecked("the document that should hold it could not be read", "mend that first")
+        yield check.unchecked("the document that should hold it could not be read", "fix that first")
     elif any(_material(jwk) == held and jwk.get("kid", key.kid) == key.kid for jwk in document):
         yield check.ok(f"the {key.state} {key.kind} key is published as KMS holds it")
     else:

@@ -99,7 +99,7 @@ class PublicDocuments:
 def check_clock(ahead: float | None) -> Finding:
     check = Check("clock", "this machine")
     if ahead is None:
-        return check.unchecked("the broker's time could not be read", "mend the findings above first")
+        return check.unchecked("the broker's time could not be read", "fix the findings above first")
     if abs(ahead) <= CLOCK_SKEW:
         return check.ok(f"within {abs(ahead):.0f} s of the broker's")
     off = f"{format_duration(round(abs(ahead)))} {'ahead of' if ahead > 0 else 'behind'} the broker's"

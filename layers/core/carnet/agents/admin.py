@@ -72,7 +72,7 @@ def _remove(call: OperatorCall, agent_id: str, status: Literal["banned", "evicte
         agent = agents_by_id(call.table, [agent_id], now)[agent_id]
         call.audit.agent_id = agent.agent_id
         if agent.status == "banned" and status == "evicted":
-            raise Refusal(Code.AGENT_BANNED, "this agent is banned, and a ban is for good")
+            raise Refusal(Code.AGENT_BANNED, "this agent is banned, and a ban is permanent")
         claim_key = layout.agent_id(agent.agent_id)
         snapshot = call.table.read([layout.PUSHED_HEAD, claim_key], now)
         pushed, claim = snapshot[layout.PUSHED_HEAD], snapshot[claim_key]

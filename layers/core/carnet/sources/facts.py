@@ -21,18 +21,18 @@ class Guard(NamedTuple):
 
 
 class OwnerIds(NamedTuple):
-    """The claims that say permanently whose token it is.
+    """The attributes that say permanently whose token it is.
 
     Where strangers use the same issuer, each rule must match one of these exactly. A name is not enough,
     because its owner can give it up and a stranger can then take it.
     """
 
-    claims: tuple[str, ...]
+    attributes: tuple[str, ...]
     how_to_find: str
 
     def name_given_for_number(self, attribute: str, value: str | Glob) -> str | None:
         """A warning, for a platform whose owner ids are numbers."""
-        if attribute in self.claims and isinstance(value, str) and not value.isdecimal():
+        if attribute in self.attributes and isinstance(value, str) and not value.isdecimal():
             return f"{quoted(value)} is a name, where an id belongs: give the number"
         return None
 
@@ -45,6 +45,7 @@ class HostedIssuer(NamedTuple):
 
     url: str
     misspellings: tuple[str, ...]  # what people write for it, and no token has
+    default_audience_prefixes: tuple[str, ...]  # `carnet init` avoids an audience that starts with one
 
 
 class Starter(NamedTuple):
@@ -86,5 +87,3 @@ class Recognised(NamedTuple):
     settings: Mapping[str, object] = {}
     # Why no policy could accept it, each with the fix. List them all, so that one does not hide the next.
     problems: Sequence[str] = ()
-    # Those of its audiences that the platform chose by default, beyond the fixed `default_audiences`.
-    default_audiences: Sequence[str] = ()

@@ -2,7 +2,7 @@
 
 from typing import final
 
-from carnet.common.conditions import Attributes, Glob, listed
+from carnet.common.conditions import Attributes, Glob
 from carnet.common.errors import quoted
 from carnet.common.problems import DataPath, Problems
 from carnet.sources.base import Issuer, TokenSource
@@ -42,7 +42,13 @@ class GitHubSource(TokenSource, tag="github", kw_only=True):
         owner_ids=OwnerIds(
             ("repository_id", "repository_owner_id"), "`gh api repos/OWNER/REPO --jq .id` prints it"
         ),
-        hosted_issuers=[HostedIssuer(_ISSUER, (f"{_ISSUER}/", "https://github.com", "https://github.com/"))],
+        hosted_issuers=[
+            HostedIssuer(
+                _ISSUER,
+                misspellings=(f"{_ISSUER}/", "https://github.com", "https://github.com/"),
+                default_audience_prefixes=("https://github.com/",),  # the URL of the repository's owner
+            )
+        ],
         guards=[_PULL_REQUEST_TARGET],
         default_audiences={},
         always_contains=dict.fromkeys(("repository", "ref", "workflow_ref", "job_workflow_ref"), "/"),
@@ -77,8 +83,4 @@ class GitHubSource(TokenSource, tag="github", kw_only=True):
 
     @classmethod
     def recognise(cls, claims: Claims, registered: RegisteredClaims) -> Recognised | None:
-        if not {"repository_id", "run_id"} <= claims.keys():
-            return None
-        # The default audience is the URL of the repository's owner.
-        owner_urls = [one for one in listed(registered.aud) if one.startswith("https://github.com/")]
-        return Recognised(default_audiences=owner_urls)
+        return Recognised() if {"repository_id", "run_id"} <= claims.keys() else None

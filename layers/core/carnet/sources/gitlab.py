@@ -33,7 +33,7 @@ class GitLabSource(TokenSource, tag="gitlab", kw_only=True):
             ("project_id", "namespace_id", "job_project_id", "job_namespace_id"),
             "see the project's general settings",
         ),
-        hosted_issuers=[HostedIssuer(_ISSUER, (f"{_ISSUER}/",))],
+        hosted_issuers=[HostedIssuer(_ISSUER, misspellings=(f"{_ISSUER}/",), default_audience_prefixes=())],
         guards=[],
         default_audiences={},
         always_contains=dict.fromkeys(("project_path", "job_project_path", "ref_path"), "/"),

@@ -19,7 +19,9 @@ class OidcSource(TokenSource, tag="oidc"):
         run_ids=(),
         stable_attributes=(),
         owner_ids=OWNER_IS_SUBJECT,
-        hosted_issuers=[HostedIssuer("https://accounts.google.com", misspellings=())],
+        hosted_issuers=[
+            HostedIssuer("https://accounts.google.com", misspellings=(), default_audience_prefixes=())
+        ],
         guards=[],
         default_audiences={},
         always_contains={},

@@ -49,7 +49,7 @@ class PolicyStore:
         except Refusal:
             pass  # damage in our own bucket is no fault of the caller's
         raise Unavailable(
-            "the stored policy is missing or damaged; applying it again mends it", version=version
+            "the stored policy is missing or damaged; apply it again to repair it", version=version
         )
 
 

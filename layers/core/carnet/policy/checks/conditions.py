@@ -50,7 +50,7 @@ def check_exception(path: DataPath, exception: Where, sources: Sources) -> Probl
 def _check_owner_is_pinned(path: DataPath, where: Where, name: str, source: TokenSource) -> Problems:
     for owner_ids in _required_owner_ids(source):
         if not any(_pins(source, owner_ids, *condition) for condition in where.items()):
-            ids = " or ".join(owner_ids.claims)
+            ids = " or ".join(owner_ids.attributes)
             message = f"strangers get tokens from the issuer of {quoted(name)}, and can take over a name"
             yield Problem(path, f"{message}: match {ids} exactly, with no glob ({owner_ids.how_to_find})")
 
@@ -63,9 +63,10 @@ def _required_owner_ids(source: TokenSource) -> set[OwnerIds]:
 
 
 def _pins(source: TokenSource, owner_ids: OwnerIds, attribute: str, value: Value) -> bool:
+    """An attribute that the policy declares counts by the claim that it points to, and not by its name."""
     pointer = source.attributes.get(attribute)
     claim = attribute if pointer is None else pointer.removeprefix("/")
-    return claim in owner_ids.claims and not any(isinstance(one, Glob) for one in alternatives(value))
+    return claim in owner_ids.attributes and not any(isinstance(one, Glob) for one in alternatives(value))
 
 
 def _check_values(path: DataPath, where: Where, sources: Sources) -> Problems:
