@@ -6,6 +6,7 @@ A WSGI server would change the path and headers. Checking an AWS signature needs
 import socket
 import ssl
 import sys
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -114,9 +115,15 @@ class _Handler(BaseHTTPRequestHandler):
             body = self.rfile.read(int(length))
         else:
             return self.send_error(400)
-        response = self.server.respond(
-            RawRequest(self.command, self.path, self.headers, body, self.server.scheme)
-        )
+        try:
+            response = self.server.respond(
+                RawRequest(self.command, self.path, self.headers, body, self.server.scheme)
+            )
+        except ConnectionError:
+            raise
+        except Exception:  # noqa: BLE001 - as any web server does
+            traceback.print_exc()
+            return self.send_error(500)
         self.send_response_only(response.status)
         headers = {name.lower(): value for name, value in response.headers.items()}
         for name, value in (
