@@ -83,7 +83,7 @@ def test_a_credential_that_cannot_be_delivered_is_not_kept(rig):
 
 
 def test_a_secret_that_nothing_reads_is_neither_kept_nor_saved(rig):
-    [entry] = rig.add(VAULT._replace(keep_secret=False))
+    [entry] = rig.add(VAULT._replace(store_secrets=False))
     rig.cache.put(entry, rig.credential("t1"))
     rig.cache.save_changes()
     assert rig.cache.is_complete()

@@ -314,7 +314,7 @@ def test_each_type_of_source(source, claims, attributes, allocation, stoppable):
     assert found.attributes.items() >= attributes.items()
     assert found.allocation == allocation
     policy = msgspec.convert({"version": 1, "trust_domain": "x", "sources": {"it": OIDC | source}}, Policy)
-    assert policy.sources["it"].names_one_run(allocation) is stoppable
+    assert policy.sources["it"].is_single_run_id(allocation) is stoppable
 
 
 @pytest.mark.parametrize(

@@ -14,19 +14,19 @@ DISCARDED = (Withdrawn("arn:x", None, T0),)
 
 
 def test_an_intent_is_recorded_only_for_a_key_that_is_lacking():
-    assert orphan_keys.intend(ring_of(ACTIVE, intents=(THEIRS,)), MINE).intents == (THEIRS, MINE)
-    assert orphan_keys.intend(ring_of(ACTIVE, PREPARED), MINE).intents == ()
-    assert orphan_keys.intend(ring_of(ACTIVE), Intent("mine", "root", T0)).intents == ()
+    assert orphan_keys.add_intent(ring_of(ACTIVE, intents=(THEIRS,)), MINE).intents == (THEIRS, MINE)
+    assert orphan_keys.add_intent(ring_of(ACTIVE, PREPARED), MINE).intents == ()
+    assert orphan_keys.add_intent(ring_of(ACTIVE), Intent("mine", "root", T0)).intents == ()
 
 
 def test_a_key_joins_by_using_up_its_intent():
-    ring = orphan_keys.admit(ring_of(ACTIVE, intents=(THEIRS, MINE)), MINE, MADE, T0)
+    ring = orphan_keys.add_key(ring_of(ACTIVE, intents=(THEIRS, MINE)), MINE, MADE, T0)
     assert ring == ring_of(ACTIVE, MADE, intents=(THEIRS,))
-    assert orphan_keys.admit(ring, MINE, MADE, T0) == ring
+    assert orphan_keys.add_key(ring, MINE, MADE, T0) == ring
 
 
 def test_the_loser_of_a_race_gives_its_key_up():
-    ring = orphan_keys.admit(ring_of(ACTIVE, PREPARED, intents=(MINE,)), MINE, MADE, T0)
+    ring = orphan_keys.add_key(ring_of(ACTIVE, PREPARED, intents=(MINE,)), MINE, MADE, T0)
     assert ring == ring_of(ACTIVE, PREPARED, withdrawn=DISCARDED)
 
 
@@ -35,7 +35,7 @@ def test_a_swept_key_can_no_longer_join():
         ring_of(ACTIVE, PREPARED, intents=(MINE, THEIRS)), [OrphanKey("arn:x", "mine", T0)], T0
     )
     assert swept == ring_of(ACTIVE, PREPARED, intents=(THEIRS,), withdrawn=DISCARDED, swept_at=T0)
-    assert orphan_keys.admit(swept, MINE, MADE, T0) == swept
+    assert orphan_keys.add_key(swept, MINE, MADE, T0) == swept
 
 
 @pytest.mark.parametrize(

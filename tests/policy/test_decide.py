@@ -305,12 +305,12 @@ def test_the_index_finds_what_a_scan_of_every_rule_finds(wheres, attributes):
 def test_which_workload_a_name_belongs_to():
     book = book_of({name: workload() for name in ("a/b", "apps/${x}/${y}", "${x}/c")})
     names = ["a/b", "apps/1/2", "1/c", "apps/1", "apps/1/2/3", "spire/c", "a"]
-    assert list(map(book.written_as, names)) == ["a/b", "apps/${x}/${y}", "${x}/c", None, None, None, None]
+    assert list(map(book.declared_name, names)) == ["a/b", "apps/${x}/${y}", "${x}/c", None, None, None, None]
 
 
 def test_a_source_in_a_name_stands_only_for_the_workloads_own_sources():
     book = book_of({"${source}/${x}": workload(), "${source}/${y}": workload(source="ci")})
-    assert list(map(book.written_as, ["any/1", "ci/1", "hosts/1"])) == [
+    assert list(map(book.declared_name, ["any/1", "ci/1", "hosts/1"])) == [
         "${source}/${x}",
         "${source}/${y}",
         None,

@@ -34,7 +34,7 @@ def test_a_type_leaves_nothing_out_and_is_final_so_that_mypy_checks_that(kind):
 
 
 def test_the_search_for_missing_parts_finds_them():
-    assert {"check_caller", "own_id_names_one_run", "recognise"} < set(left_abstract(TokenSource))
+    assert {"check_caller", "default_id_is_single_run", "recognise"} < set(left_abstract(TokenSource))
 
 
 @pytest.mark.parametrize("kind", TOKEN_SOURCE_TYPES)

@@ -71,7 +71,7 @@ def test_every_kind_of_item_and_document_has_a_snapshot_in_todays_format():
     assert set(records.Record.__subclasses__()) == set(KINDS.values())
     assert set(map(kind_of, items)) == set(KINDS)
     stored = {name for folder in FOLDERS for name in objects_in(folder)}
-    assert stored >= set(map(documents.object_of, documents.NAMES))
+    assert stored >= set(map(documents.bucket_key, documents.NAMES))
 
 
 def test_the_docs_describe_every_kind_of_item():
@@ -101,9 +101,9 @@ def test_policies_open_whole_and_still_pass_the_checks(folder):
 def test_the_keyring_still_gives_the_published_keys(folder):
     [item] = [item for item in items_in(folder) if kind_of(item) == "keyring"]
     today, stored = documents.render(msgspec.json.decode(item["data"]["S"], type=Keyring)), objects_in(folder)
-    assert today[documents.ROOTS] == stored[documents.object_of(documents.ROOTS)]
+    assert today[documents.ROOTS] == stored[documents.bucket_key(documents.ROOTS)]
     for name in (documents.JWKS, documents.SPIFFE_BUNDLE):
-        assert holds(json.loads(today[name])["keys"], json.loads(stored[documents.object_of(name)])["keys"])
+        assert holds(json.loads(today[name])["keys"], json.loads(stored[documents.bucket_key(name)])["keys"])
 
 
 @each_snapshot
@@ -157,7 +157,7 @@ def test_a_stack_serves_from_it(folder, stack, platform):
     )
 
     for name in documents.NAMES:
-        assert stack.get(documents.path_of(name)).content == objects_in(folder)[documents.object_of(name)]
+        assert stack.get(documents.path_of(name)).content == objects_in(folder)[documents.bucket_key(name)]
     sources = {source["name"]: source for source in stack.cli("sources", "list", "--json").json}
     assert sources["west"]["kids"] == sources["east"]["kids"] == ["fixed"]
     assert sources["east"]["reporter_seen_at"]

@@ -88,7 +88,10 @@ class CredentialAgent:
         return self._outputs.environment()
 
     def is_ready(self, *, every_allocation: bool) -> bool:
-        """An attested agent is ready once it knows its allocations, unless it must wait for every one."""
+        """Whether the cache has every required credential.
+
+        Without `every_allocation`, an attested agent needs only the list of its allocations.
+        """
         if self._watcher is None:
             return self._cache.is_complete()
         return self._watcher.knows_allocations and (not every_allocation or self._cache.is_complete())

@@ -54,7 +54,7 @@ class CredentialSpec(NamedTuple):
     detect_format: bool = False  # try the other formats if the identity does not allow this one
     prefer_aws_credentials: bool = False  # with `detect_format`: for a profile, take them instead of a JWT
     optional: bool = False  # the agent can be ready although the broker refuses it
-    keep_secret: bool = True  # false if nothing will read it
+    store_secrets: bool = True  # false drops the token, key or credential once subscribers have it
 
 
 class WorkloadSnapshot(NamedTuple):
@@ -113,9 +113,10 @@ class Subscriber(Protocol):
         """
 
     def credential_withdrawn(self, entry: CacheEntry, reason: Refusal) -> None:
-        """A stop, a block, a ban or the policy denies the identity, until the next `credential_renewed`.
+        """The broker denied the identity, because of a stop, a block, a ban or the policy.
 
-        Called at each denial. An outage, or a fault in the platform's token, withdraws nothing.
+        Called at each denial, but not for an outage or a platform token that fails verification. It applies
+        until the next `credential_renewed`.
         """
 
     def workload_removed(self, allocation: AllocationId) -> None:
@@ -206,7 +207,7 @@ class CredentialCache:
     def _deliver(self, entry: CacheEntry, credential: CachedCredential) -> None:
         for subscriber in self._subscribers:
             subscriber.credential_renewed(entry, credential)
-        entry.credential = credential if entry.spec.keep_secret else credential.without_secrets()
+        entry.credential = credential if entry.spec.store_secrets else credential.without_secrets()
 
     def _deliver_inherited(self, entry: CacheEntry) -> None:
         if entry.credential is None:

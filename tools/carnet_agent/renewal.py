@@ -98,7 +98,10 @@ class _Renewal:
 
 
 class Renewer:
-    """A new entry is due at once, even with a saved credential: the broker may now refuse it."""
+    """Asks the broker for the credentials that are due, and puts them in the cache.
+
+    A new entry is due at once, even with a saved credential: the broker may now refuse it.
+    """
 
     def __init__(self, cache: CredentialCache, requester: Requester, clock: Clock) -> None:
         self._cache, self._requester, self._clock = cache, requester, clock
@@ -203,7 +206,7 @@ class Renewer:
             return Unavailable(f"the bundle could not be read: {failure.message}", retry_after=retry_after)
 
     def _refresh_bundles(self, renewals: list[_Renewal]) -> None:
-        """Runs between renewals too, so that a peer trusts a new root before it meets that root's leaves."""
+        """Updates the roots between renewals, so that a new root is trusted before peers use it."""
         certificates = [
             (renewal, credential)
             for renewal in renewals
@@ -228,7 +231,10 @@ class Renewer:
 
 
 def _seconds_valid(signed: Signed, now: float, broker_time: float | None) -> float:
-    """By the clock that leaves less time. A clock by which a new credential has already expired is wrong."""
+    """The credential's remaining lifetime: the shorter of those by the local clock and by the broker's.
+
+    A clock that shows the new credential as already expired is wrong, and is ignored.
+    """
     left = (signed.expires_at - time for time in (now, broker_time) if time is not None)
     return max(1.0, min((seconds for seconds in left if seconds > 0), default=MINUTE))
 

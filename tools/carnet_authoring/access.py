@@ -63,7 +63,7 @@ def who_can(index: PolicyIndex, *, role: str | None, identity: str | None) -> It
 
 def _reaches_role(identity: BaseIdentity, source: str, role: str) -> Values | None:
     for target in identity.targets:
-        name = target.spelled_like(role)
+        name = target.name_to_compare(role)
         if target.ignores_case and name.lower() == role.lower():
             return {}
         if (values := _solve(name, role, source, target.separator)) is not None:

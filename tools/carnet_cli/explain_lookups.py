@@ -9,7 +9,7 @@ from carnet.policy.index import PolicyIndex
 from carnet.sources.base import TokenSource
 from carnet.sources.key_settings import InlineKeys, PushedKeys
 from carnet_agent.commands.failures import CommandError
-from carnet_authoring.explain.explanation import NO_RULE, Explanation
+from carnet_authoring.explain.explanation import NO_RULE_CODES, Explanation
 from carnet_authoring.explain.from_record import explain_record
 from carnet_cli.audit_log import AuditLog
 from carnet_cli.operator import BrokerError, Operator
@@ -47,7 +47,8 @@ def explain_request(operator: Operator, request_id: str, since: float) -> list[E
         )
     return [
         explain_record(
-            one, policy_index(one.policy_version) if one.policy_version and one.code in NO_RULE else None
+            one,
+            policy_index(one.policy_version) if one.policy_version and one.code in NO_RULE_CODES else None,
         )
         for one in records
     ]

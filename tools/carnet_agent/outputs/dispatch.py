@@ -30,7 +30,7 @@ def spec_for(output: OutputConfig) -> CredentialSpec:
         detect_format=output.is_auto,
         prefer_aws_credentials=output.env,
         optional=output.optional,
-        keep_secret=bool(output.destinations),
+        store_secrets=bool(output.destinations),
     )
 
 

@@ -15,7 +15,7 @@ from carnet_authoring.trust.advice import advice_for
 
 Outcome = Literal["allowed", "refused", "unavailable", "unverified"]
 
-NO_RULE = (Code.NO_MATCHING_WORKLOAD, Code.IDENTITY_NOT_FOUND)
+NO_RULE_CODES = (Code.NO_MATCHING_WORKLOAD, Code.IDENTITY_NOT_FOUND)
 _MOST_SHOWN = 5
 
 # The stage at which each code arises, and its usual fix. Any other code is of the stage `request`.
@@ -28,12 +28,12 @@ _STAGES_AND_FIXES: dict[str, tuple[str, str | None]] = {
     Code.AMBIGUOUS_SOURCE: ("source", "request the token with one audience"),
     Code.UNKNOWN_KEY: (
         "signature",
-        "the token is of another cluster with the same issuer, or the source's keys are out of date: "
+        "the token is from another cluster with the same issuer, or the source's keys are out of date: "
         "see `carnet sources list`",
     ),
     Code.BAD_SIGNATURE: ("signature", "the token was altered, or the source's `keys` are another issuer's"),
     Code.TOKEN_EXPIRED: ("lifetime", "get a new token, and read its file again for each request"),
-    Code.TOKEN_NOT_YET_VALID: ("lifetime", "set the issuer's clock right"),
+    Code.TOKEN_NOT_YET_VALID: ("lifetime", "correct the issuer's clock"),
     Code.TOKEN_LIFETIME: ("lifetime", "ask the platform for a token that expires, in 7 days at most"),
     Code.ALLOCATION_NOT_FOUND: ("allocation", "register it on this agent: `carnet allocations register`"),
     Code.ALLOCATION_STOPPED: ("allocation", "a stop is final: start a new allocation"),
@@ -43,7 +43,8 @@ _STAGES_AND_FIXES: dict[str, tuple[str, str | None]] = {
     Code.AMBIGUOUS_IDENTITY: ("identity", "name the identity in full, as WORKLOAD/NAME"),
     Code.INVALID_ATTRIBUTE: (
         "attributes",
-        "a value is never cleaned or cut: change it on the platform, or use another attribute in the policy",
+        "Carnet never alters or shortens a value: change it on the platform, "
+        "or use another attribute in the policy",
     ),
     Code.FORMAT_NOT_ALLOWED: ("identity", "ask for it in a form that its type can give"),
     Code.CLOUD_REFUSED: ("cloud", None),
@@ -54,7 +55,11 @@ _STAGES_AND_FIXES: dict[str, tuple[str, str | None]] = {
     Code.INVALID_PROOF: ("agent", "check the agent's clock, and that it calls the broker by its issuer URL"),
     Code.UNKNOWN_ATTESTOR: ("agent", "name one of the policy's `attestors`"),
     Code.EVIDENCE_REFUSED: ("agent", "use a new join token, or a token that the attestor's `where` admits"),
-    Code.EVIDENCE_USED: ("agent", "restore the agent's key, or `carnet agents evict` it and attest again"),
+    Code.EVIDENCE_USED: (
+        "agent",
+        "restore the agent's key, or `carnet agents evict` it and attest again "
+        "(a join token must be a new one)",
+    ),
     Code.AGENT_ID_REFUSED: ("agent", "change the attestor's `path`, so that the ID is this agent's alone"),
     Code.AGENT_BANNED: ("agent", "a ban is permanent: attest with new evidence"),
     Code.AGENT_MUST_REATTEST: ("agent", "the agent attests again by itself"),
@@ -63,7 +68,7 @@ _STAGES_AND_FIXES: dict[str, tuple[str, str | None]] = {
 }
 
 
-class RulePlace(msgspec.Struct):
+class RuleLocation(msgspec.Struct):
     workload: str
     position: int
     line: int | None
@@ -81,7 +86,7 @@ class Explanation(msgspec.Struct, kw_only=True):
     attributes: Attributes | None = None
     identity: str | None = None
     subject: str | None = None
-    rule: RulePlace | None = None  # the one that matched, or else the nearest
+    rule: RuleLocation | None = None  # the one that matched, or else the nearest
     mismatches: list[Mismatch] = []
     fixes: list[str] = []
     notes: list[str] = []
@@ -98,7 +103,7 @@ class Explanation(msgspec.Struct, kw_only=True):
         if code in (Code.UNKNOWN_ISSUER, Code.WRONG_AUDIENCE) and "expected" in detail:
             claim = "iss" if code == Code.UNKNOWN_ISSUER else "aud"
             self._compare_claim(claim, detail["expected"], detail.get("actual"))
-        if "mismatches" in detail:  # with an attestor's `where`
+        if "mismatches" in detail:  # the evidence did not match an attestor's `where`
             self.mismatches = msgspec.convert(detail["mismatches"], list[Mismatch])
             self.fixes += [fix_for(miss, self.attributes or {}) for miss in self.mismatches]
         if "cloud_code" in detail:
@@ -115,7 +120,7 @@ class Explanation(msgspec.Struct, kw_only=True):
 
     def set_nearest(self, nearest: NearestRule) -> None:
         self.rule, self.mismatches = (
-            RulePlace(nearest.workload, nearest.rule, nearest.line),
+            RuleLocation(nearest.workload, nearest.rule, nearest.line),
             nearest.mismatches,
         )
         self.fixes += [fix_for(miss, self.attributes or {}) for miss in nearest.mismatches]
@@ -153,12 +158,12 @@ class Explanation(msgspec.Struct, kw_only=True):
                 f"add a source with the issuer {quoted(given[0])}, or correct the one meant for it"
             )
         else:
-            self.fixes.append("have the platform name itself in `iss` (in Nomad, with `oidc_issuer`)")
+            self.fixes.append("configure the platform to set `iss` (in Nomad, with `oidc_issuer`)")
 
 
 def _nearest(index: PolicyIndex, caller: Caller, entries: list[IndexedRule], workload: str) -> NearestRule:
     source = index.policy.sources[caller.source]
-    named = index.written_as(workload) if workload else None
+    named = index.declared_name(workload) if workload else None
 
     def distance(entry: IndexedRule) -> tuple[bool, float]:
         misses = rule_mismatches(source, entry.rule, caller.attributes)

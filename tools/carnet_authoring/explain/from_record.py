@@ -5,11 +5,11 @@ import msgspec
 from carnet.api.schemas.audit import AuditRecord
 from carnet.authn.caller import Caller, Via
 from carnet.policy.index import NearestRule, PolicyIndex
-from carnet_authoring.explain.explanation import NO_RULE, Explanation, RulePlace
+from carnet_authoring.explain.explanation import NO_RULE_CODES, Explanation, RuleLocation
 
 
 def explain_record(record: AuditRecord, index: PolicyIndex | None) -> Explanation:
-    """`book` is the policy that decided the request, if it could be had."""
+    """`index` is the policy that decided the request, or None if that policy is not available."""
     found = Explanation(
         request_id=record.request_id,
         policy_version=record.policy_version,
@@ -20,7 +20,7 @@ def explain_record(record: AuditRecord, index: PolicyIndex | None) -> Explanatio
     )
     if record.workload is not None and record.rule is not None:
         found.identity = f"{record.workload}/{record.identity}"
-        found.rule = RulePlace(record.workload, record.rule, record.rule_line)
+        found.rule = RuleLocation(record.workload, record.rule, record.rule_line)
     asked = {
         "route": record.route,
         "role": record.role,
@@ -34,7 +34,7 @@ def explain_record(record: AuditRecord, index: PolicyIndex | None) -> Explanatio
 
     detail = record.detail or {}
     found.set_failure(record.code, record.reason, detail)
-    if record.code in NO_RULE and index and record.source in index.policy.sources:
+    if record.code in NO_RULE_CODES and index and record.source in index.policy.sources:
         caller = Caller(record.source, record.allocation or "", record.attributes or {}, Via())
         found.search_rules(index, caller, record.identity or "")
     elif detail.get("nearest"):

@@ -18,7 +18,7 @@ from carnet.policy.index import PolicyIndex
 from carnet.policy.model import JwtAttestor, Policy
 from carnet.sources.base import TokenSource
 from carnet.sources.registry import TOKEN_SOURCE_TYPES
-from carnet_authoring.explain.explanation import NO_RULE, Explanation, RulePlace
+from carnet_authoring.explain.explanation import NO_RULE_CODES, Explanation, RuleLocation
 from carnet_authoring.explain.near_misses import fix_for_near_claim
 from carnet_authoring.explain.platforms import recognise
 
@@ -60,7 +60,7 @@ def explain_token(
         _decide(found, index, _verify(found, claimed, token, keys_of, now), wanted, form)
     except Refusal as refusal:
         detail = msgspec.to_builtins(refusal.detail)
-        if refusal.code is Code.UNKNOWN_ISSUER and detail:  # which lists only the first few
+        if refusal.code is Code.UNKNOWN_ISSUER and detail:  # the refusal lists only the first 20
             detail["expected"] = [
                 issuer for source in index.policy.token_sources.values() for issuer in source.issuers
             ]
@@ -92,14 +92,14 @@ def _decide(found: Explanation, index: PolicyIndex, caller: Caller, wanted: str,
         grant = decide(index, caller, wanted, form, NOTHING_REVOKED)
     except Refusal as refusal:
         found.set_failure(refusal.code, refusal.message, msgspec.to_builtins(refusal.detail))
-        if refusal.code in NO_RULE:
+        if refusal.code in NO_RULE_CODES:
             found.search_rules(index, caller, wanted)
         elif nearest := index.nearest(caller, wanted, examine=0):
             found.set_nearest(nearest)
         return
     found.identity, found.subject = grant.full_name, grant.subject
     found.message = f"{grant.identity.type} {grant.identity.target}".strip() + f", for {grant.identity.ttl}"
-    found.rule = RulePlace(grant.entry.workload, grant.entry.position, index.line(grant.entry))
+    found.rule = RuleLocation(grant.entry.workload, grant.entry.position, index.line(grant.entry))
     found.notes.append("stops, blocks and the cloud's own trust were not looked at")
     if found.outcome == "unverified":
         found.stage = "signature"
@@ -114,7 +114,7 @@ def _explain_rules_too(
     with suppress(Refusal):
         _decide(later, index, unverified_caller(claimed, token), found.identity or "", form)
         verdict = f"refuse it too, with {later.code}: {later.message}" if later.code else "allow it"
-        found.notes.append(f"but for this, the rules would {verdict}")
+        found.notes.append(f"apart from this, the rules would {verdict}")
         found.attributes, found.rule, found.mismatches = later.attributes, later.rule, later.mismatches
         found.fixes += later.fixes
 

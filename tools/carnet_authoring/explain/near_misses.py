@@ -63,7 +63,7 @@ def fix_for(miss: Mismatch, attributes: Attributes) -> str:
     if miss.excepted:
         return f"the rule's `except` leaves this caller out by {name}: change that, if it should get in"
     if miss.actual is None:
-        return f"the caller has no {name}, and a missing attribute never matches: check the claim behind it"
+        return f"the caller has no {name}, and a missing attribute never matches: check the token's claims"
     for guard in ALL_GUARDS:
         if name == guard.attribute and guard.value in listed(miss.actual):
             return f"anyone can start {guard.callers}, so only a rule that names it in {name} matches"

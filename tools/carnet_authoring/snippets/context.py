@@ -15,8 +15,8 @@ from carnet_authoring.snippets.agent_outputs import AgentOutput, agent_output
 
 
 @dataclass(frozen=True)
-class Task:
-    """What the user runs."""
+class SnippetOptions:
+    """The options of `carnet snippet`: the command to run, and where and how to run it."""
 
     url: str  # the broker's, from `plain_url`
     command: list[str]
@@ -39,7 +39,11 @@ class SnippetContext:
 
     @property
     def name(self) -> str:
-        """In full where that is known, so that no later workload can make it ambiguous."""
+        """The identity's name in a request.
+
+        It is WORKLOAD/NAME, so that a workload added later cannot make it ambiguous. For a templated
+        workload, whose name is not known yet, it is the short name.
+        """
         return self.short_name if placeholders(self.workload) else f"{self.workload}/{self.short_name}"
 
     @property
@@ -50,9 +54,9 @@ class SnippetContext:
     def agent_output(self) -> AgentOutput:
         return agent_output(self.identity.facts.output_kind, self.short_name)
 
-    def direct_sdk(self, task: Task) -> DirectSdk | None:
+    def direct_sdk(self, options: SnippetOptions) -> DirectSdk | None:
         """None if no SDK can call the broker for this identity. Then `carnet exec` runs the command."""
-        return self.identity.direct_sdk(task.url, self.name)
+        return self.identity.direct_sdk(options.url, self.name)
 
     def example_of(self, attribute: str, otherwise: str) -> str:
         """A value of `attribute` that fits the rule's `where`."""
@@ -68,7 +72,7 @@ class SnippetContext:
         """The comment at the top of a snippet that uses `sdk`, or for None, `carnet exec`."""
         by_exec = f"`carnet` must be installed there. It runs the command with {self.agent_output.from_exec}."
         conditions = ", ".join(self.rule.where)
-        return [self.heading, f"The policy's rule goes by {conditions}.", sdk.note if sdk else by_exec]
+        return [self.heading, f"The policy's rule matches on {conditions}.", sdk.note if sdk else by_exec]
 
 
 def find_context(
@@ -87,11 +91,11 @@ def find_context(
         if platform in (None, policy.sources[source].type_name()) and source_name in (None, source)
     ]
     if len(fitting) > 1:
-        raise no_snippet(f"{workload} runs on {' and '.join(fitting)}: choose one with --source")
+        raise snippet_error(f"{workload} runs on {' and '.join(fitting)}: choose one with --source")
     if not fitting:
         asked = " ".join(filter(None, [platform, "source", source_name and quoted(source_name)]))
         offered = ", ".join(f"{source} ({policy.sources[source].type_name()})" for source in rules)
-        raise no_snippet(f"{workload} matches no {asked}: it runs on {offered}")
+        raise snippet_error(f"{workload} matches no {asked}: it runs on {offered}")
     source = fitting[0]
     return SnippetContext(
         workload, name, entry.identities[name], source, policy.sources[source], rules[source]
@@ -106,16 +110,16 @@ def _find_identity(policy: Policy, wanted: str) -> tuple[str, str]:
     }
     found = [full for full, (_, name) in declared.items() if wanted in (full, name)]
     if len(found) > 1:
-        raise no_snippet(f"several workloads have {quoted(wanted)}: name it in full, as in {found[0]}")
+        raise snippet_error(f"several workloads have {quoted(wanted)}: name it in full, as in {found[0]}")
     if not found:
         names = {*declared, *(name for _, name in declared.values())}
-        raise no_snippet(
+        raise snippet_error(
             f"the policy has no identity {quoted(wanted)}: {suggestion(wanted, names, otherwise='add it')}"
         )
     return declared[found[0]]
 
 
-def no_snippet(message: str) -> Refusal:
+def snippet_error(message: str) -> Refusal:
     """The error for a request that no snippet can be written for."""
     return Refusal(Code.INVALID_REQUEST, message)
 
@@ -126,6 +130,6 @@ def sdk_file_text(file: SdkFile, token_path: str, escape: Callable[[str], str] =
     return token_path.join(map(escape, json.dumps(file.content(marker), indent=2).split(marker)))
 
 
-def exec_words(context: SnippetContext, url: str) -> list[str]:
+def exec_argv(context: SnippetContext, url: str) -> list[str]:
     """The start of a `carnet exec` command. Add the token's option, `--` and the user's command."""
     return ["carnet", "exec", "--url", url, "--identity", context.name]

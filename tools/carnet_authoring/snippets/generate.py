@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from carnet.common.errors import Code, Refusal
 from carnet.policy.model import Policy
-from carnet_authoring.snippets.context import SnippetContext, Task
+from carnet_authoring.snippets.context import SnippetContext, SnippetOptions
 from carnet_authoring.snippets.host import agent_config, host_script
 from carnet_authoring.snippets.kubernetes import kubernetes_pod
 from carnet_authoring.snippets.nomad import nomad_job
@@ -29,15 +29,19 @@ _WRITERS = {
 }
 
 
-def write_snippet(platform: SnippetPlatform, policy: Policy, context: SnippetContext, task: Task) -> str:
-    """Raises `Refusal` if the task does not suit the identity's source."""
+def write_snippet(
+    platform: SnippetPlatform, policy: Policy, context: SnippetContext, options: SnippetOptions
+) -> str:
+    """Raises `Refusal` if the options do not suit the identity's source."""
     if not context.source.places_on_agents:
-        return _WRITERS[platform](context, task if task.command else replace(task, command=["./app"]))
-    attestor = _choose_attestor(policy, task.attestor)
-    if task.command:
+        return _WRITERS[platform](
+            context, options if options.command else replace(options, command=["./app"])
+        )
+    attestor = _choose_attestor(policy, options.attestor)
+    if options.command:
         message = f"the agent serves whatever is placed on a host of {context.source_name}: give no command"
         raise Refusal(Code.INVALID_REQUEST, message)
-    return agent_config(context, replace(task, attestor=attestor))
+    return agent_config(context, replace(options, attestor=attestor))
 
 
 def _choose_attestor(policy: Policy, asked: str | None) -> str:

@@ -6,8 +6,8 @@ import shlex
 from carnet.identities.facts import DirectSdk
 from carnet_authoring.snippets.context import (
     SnippetContext,
-    Task,
-    exec_words,
+    SnippetOptions,
+    exec_argv,
     sdk_file_text,
 )
 from carnet_authoring.trust.hcl import comment
@@ -17,21 +17,21 @@ DEFAULT_TOKEN_FILE = "/run/secrets/carnet-token"
 _ALLOCATION_FOLDER = "/run/carnet/${allocation}"
 
 
-def host_script(context: SnippetContext, task: Task) -> str:
+def host_script(context: SnippetContext, options: SnippetOptions) -> str:
     keep = f"Keep a token for the audience {context.audience} in the file below, with no final newline."
-    lines = ["set -eu", f"token_file={shlex.quote(task.token_file)}"]
-    if sdk := context.direct_sdk(task):
-        lines += sdk_commands(sdk, task, task.token_file)
+    lines = ["set -eu", f"token_file={shlex.quote(options.token_file)}"]
+    if sdk := context.direct_sdk(options):
+        lines += sdk_commands(sdk, options, options.token_file)
     else:
-        lines.append(exec_command(context, task, '--token-file "$token_file"'))
+        lines.append(exec_command(context, options, '--token-file "$token_file"'))
     return "#!/bin/sh\n" + comment([*context.notes(sdk), keep]) + "\n".join(lines) + "\n"
 
 
-def sdk_commands(sdk: DirectSdk, task: Task, known_path: str | None = None) -> list[str]:
-    """Shell lines that run the task. They expect the path of the platform's token in `$token_file`."""
+def sdk_commands(sdk: DirectSdk, options: SnippetOptions, known_path: str | None = None) -> list[str]:
+    """Shell lines that run the command. They expect the path of the platform's token in `$token_file`."""
     lines = [f"export {name}={shlex.quote(value)}" for name, value in sdk.variables.items()]
     if sdk.file is None:
-        return [*lines, f'export {sdk.path_variable}="$token_file"', shlex.join(task.command)]
+        return [*lines, f'export {sdk.path_variable}="$token_file"', shlex.join(options.command)]
     if known_path:  # a user's path may need JSON's escapes
         text = shlex.quote(sdk_file_text(sdk.file, json.dumps(known_path)[1:-1]))
     else:
@@ -41,25 +41,25 @@ def sdk_commands(sdk: DirectSdk, task: Task, known_path: str | None = None) -> l
         f"{sdk.path_variable}=$(mktemp)",
         f"export {sdk.path_variable}",
         f"printf '%s\\n' {text} > \"${sdk.path_variable}\"",
-        shlex.join(task.command),
+        shlex.join(options.command),
     ]
 
 
-def exec_command(context: SnippetContext, task: Task, token_option: str) -> str:
+def exec_command(context: SnippetContext, options: SnippetOptions, token_option: str) -> str:
     """`token_option` is shell text."""
-    return f"{shlex.join(exec_words(context, task.url))} {token_option} -- {shlex.join(task.command)}"
+    return f"{shlex.join(exec_argv(context, options.url))} {token_option} -- {shlex.join(options.command)}"
 
 
-def agent_config(context: SnippetContext, task: Task) -> str:
+def agent_config(context: SnippetContext, options: SnippetOptions) -> str:
     _, key, file, variable = context.agent_output
     path = f"{_ALLOCATION_FOLDER}/{file}"
     is_profile = key == "aws_profile"
     config = {
-        "url": task.url,
+        "url": options.url,
         "auth": {
             "type": "agent",
-            "attestor": task.attestor,
-            "evidence": {"type": "file", "path": task.token_file},
+            "attestor": options.attestor,
+            "evidence": {"type": "file", "path": options.token_file},
         },
         **({"aws_config_file": path} if is_profile else {}),
         "outputs": [{"identity": context.name, key: "default" if is_profile else path}],
@@ -77,7 +77,7 @@ def agent_config(context: SnippetContext, task: Task) -> str:
     ]
     notes = [
         context.heading,
-        f"1. Put the evidence for {task.attestor} in {task.token_file}.",
+        f"1. Put the evidence for {options.attestor} in {options.token_file}.",
         "2. Run `carnet agent --config` with this file. It attests, and logs its ID.",
         f"3. Place the work on it: {shlex.join(register)}",
         f"4. Give the workload {variable}={path}" if variable else f"4. The workload reads {path}",

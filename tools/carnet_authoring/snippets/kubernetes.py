@@ -2,8 +2,8 @@
 
 from carnet_authoring.snippets.context import (
     SnippetContext,
-    Task,
-    exec_words,
+    SnippetOptions,
+    exec_argv,
     sdk_file_text,
 )
 from carnet_authoring.trust.hcl import comment
@@ -15,7 +15,7 @@ _MOUNT = f"/var/run/secrets/{_VOLUME}"
 _STATE = f"/var/run/{_VOLUME}"
 
 
-def kubernetes_pod(context: SnippetContext, task: Task) -> str:
+def kubernetes_pod(context: SnippetContext, options: SnippetOptions) -> str:
     metadata: dict[str, object] = {
         "name": context.example_of("pod", "app"),
         "namespace": context.example_of("namespace", "default"),
@@ -25,7 +25,7 @@ def kubernetes_pod(context: SnippetContext, task: Task) -> str:
     projected: list[object] = [{"serviceAccountToken": token}]
     volumes: list[object] = [{"name": _VOLUME, "projected": {"sources": projected}}]
     mounts = [{"name": _VOLUME, "mountPath": _MOUNT, "readOnly": True}]
-    sdk, command = context.direct_sdk(task), task.command
+    sdk, command = context.direct_sdk(options), options.command
     variables = dict(sdk.variables) if sdk else {}
 
     if sdk and sdk.file:  # the kubelet writes the file from an annotation
@@ -40,11 +40,11 @@ def kubernetes_pod(context: SnippetContext, task: Task) -> str:
         volumes.append({"name": f"{_VOLUME}-state", "emptyDir": {"medium": "Memory"}})
         mounts.append({"name": f"{_VOLUME}-state", "mountPath": _STATE})
         places = ["--token-file", f"{_MOUNT}/token", "--state-dir", f"{_STATE}/state"]
-        command = [*exec_words(context, task.url), *places, "--", *command]
+        command = [*exec_argv(context, options.url), *places, "--", *command]
 
     container = {
         "name": "app",
-        "image": task.image or "your-image",
+        "image": options.image or "your-image",
         "command": [word.replace("$", "$$") for word in command],  # the kubelet expands $(NAME)
         **({"env": [{"name": name, "value": variables[name]} for name in variables]} if variables else {}),
         "volumeMounts": mounts,

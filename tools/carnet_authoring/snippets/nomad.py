@@ -4,8 +4,8 @@ import re
 
 from carnet_authoring.snippets.context import (
     SnippetContext,
-    Task,
-    exec_words,
+    SnippetOptions,
+    exec_argv,
     sdk_file_text,
 )
 from carnet_authoring.trust.hcl import Expression, HclBlock, document
@@ -14,10 +14,10 @@ _TOKEN_FILE = Expression('"${NOMAD_SECRETS_DIR}/nomad_carnet.jwt"')
 _TOKEN_FILE_IN_TEMPLATE = '{{ env "NOMAD_SECRETS_DIR" }}/nomad_carnet.jwt'
 
 
-def nomad_job(context: SnippetContext, task: Task) -> str:
-    sdk = context.direct_sdk(task)
+def nomad_job(context: SnippetContext, options: SnippetOptions) -> str:
+    sdk = context.direct_sdk(options)
     variables: dict[str, object] = dict(sdk.variables) if sdk else {}
-    command: list[object] = [*map(_as_text, task.command)]
+    command: list[object] = [*map(_as_text, options.command)]
     template = None
     if sdk and sdk.file:
         file, text = f"{sdk.file.name}.json", sdk_file_text(sdk.file, _TOKEN_FILE_IN_TEMPLATE)
@@ -28,14 +28,14 @@ def nomad_job(context: SnippetContext, task: Task) -> str:
     else:
         state = Expression('"${NOMAD_SECRETS_DIR}/carnet"')
         places = ["--token-file", _TOKEN_FILE, "--state-dir", state]
-        command = [*exec_words(context, task.url), *places, "--", *command]
+        command = [*exec_argv(context, options.url), *places, "--", *command]
 
     body = HclBlock(
         "task",
         context.example_of("task", "app"),
-        driver=task.driver or ("docker" if task.image else "exec"),
+        driver=options.driver or ("docker" if options.image else "exec"),
         config=HclBlock(
-            "config", image=task.image and _as_text(task.image), command=command[0], args=command[1:]
+            "config", image=options.image and _as_text(options.image), command=command[0], args=command[1:]
         ),
         # Without `ttl` the token would have no expiry, and the broker would refuse it.
         identity=HclBlock("identity", name="carnet", aud=[context.audience], ttl="1h", file=True),
@@ -53,11 +53,11 @@ def nomad_job(context: SnippetContext, task: Task) -> str:
 
 
 def _as_text(text: str) -> str:
-    """A driver's settings are read as a template a second time, on the client."""
+    """Escapes `${` and `%{`, because the Nomad client interpolates a driver's settings a second time."""
     return re.sub(r"([$%])\{", r"\1\1{", text)
 
 
 def _heredoc(text: str) -> Expression:
-    """Only for text that holds no `${` or `%{`, as a plain URL and an identity's name do not."""
+    """`text` must contain no `${` or `%{`. A plain URL and an identity's name never do."""
     lines = "".join(f"          {line}\n" for line in text.splitlines())
     return Expression(f"<<-EOT\n{lines}        EOT")

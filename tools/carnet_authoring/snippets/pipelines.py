@@ -4,7 +4,7 @@ import re
 import shlex
 
 from carnet.common.errors import quoted
-from carnet_authoring.snippets.context import SnippetContext, Task, no_snippet
+from carnet_authoring.snippets.context import SnippetContext, SnippetOptions, snippet_error
 from carnet_authoring.snippets.host import exec_command, sdk_commands
 from carnet_authoring.trust.hcl import comment
 from carnet_authoring.yaml_writer import as_yaml
@@ -13,17 +13,17 @@ _PACKAGE_NOTE = "Set the variable CARNET_PACKAGE to where pip finds Carnet: a wh
 _GITLAB_VARIABLE = re.compile(r"\$|%\w+%")
 
 
-def github_workflow(context: SnippetContext, task: Task) -> str:
+def github_workflow(context: SnippetContext, options: SnippetOptions) -> str:
     """Always through `carnet exec`: GitHub's tokens last five minutes, and no SDK can ask it for another."""
     package = {"CARNET_PACKAGE": "${{ vars.CARNET_PACKAGE }}"}
-    command = exec_command(context, task, f"--github {shlex.quote(context.audience)}")
+    command = exec_command(context, options, f"--github {shlex.quote(context.audience)}")
     job = {
         "runs-on": "ubuntu-latest",
         "permissions": {"contents": "read", "id-token": "write"},
         "steps": [
             {"uses": "actions/checkout@v4"},
             {"run": 'pipx install "$CARNET_PACKAGE"', "env": package},
-            # Where a word holds `${{` it is in single quotes, and an empty pair hides it from GitHub.
+            # GitHub would expand `${{`. It is always inside single quotes here, so the shell drops the `''`.
             {"run": command.replace("${{", "$''{{")},
         ],
     }
@@ -31,25 +31,30 @@ def github_workflow(context: SnippetContext, task: Task) -> str:
     return comment([*context.notes(sdk=None), _PACKAGE_NOTE]) + as_yaml(workflow)
 
 
-def gitlab_job(context: SnippetContext, task: Task) -> str:
+def gitlab_job(context: SnippetContext, options: SnippetOptions) -> str:
     """GitLab's token lasts as long as the job, so a file written once will do."""
-    for text in (context.audience, task.image or ""):
+    for text in (context.audience, options.image or ""):
         if _GITLAB_VARIABLE.search(text):
-            raise no_snippet(f"GitLab would read a variable in {quoted(text)}: choose a name with no $ or %")
-    sdk = context.direct_sdk(task)
+            raise snippet_error(
+                f"GitLab would read a variable in {quoted(text)}: choose a name with no $ or %"
+            )
+    sdk = context.direct_sdk(options)
     notes = context.notes(sdk)
     if sdk:
         script = [
             "token_file=$(mktemp)",
             'printf %s "$CARNET_ID_TOKEN" > "$token_file"',
-            *sdk_commands(sdk, task),
+            *sdk_commands(sdk, options),
         ]
     else:
         notes.append(_PACKAGE_NOTE)
-        script = ['pip install "$CARNET_PACKAGE"', exec_command(context, task, "--token-env CARNET_ID_TOKEN")]
+        script = [
+            'pip install "$CARNET_PACKAGE"',
+            exec_command(context, options, "--token-env CARNET_ID_TOKEN"),
+        ]
     job = {
-        **({"image": task.image} if task.image else {}),
+        **({"image": options.image} if options.image else {}),
         "id_tokens": {"CARNET_ID_TOKEN": {"aud": context.audience}},
-        "script": [line.replace("$[[", "$''[[") for line in script],  # as above, for a component's inputs
+        "script": [line.replace("$[[", "$''[[") for line in script],  # GitLab would expand `$[[`
     }
     return comment(notes) + as_yaml({"app": job})

@@ -73,7 +73,7 @@ def ban(agent_id: AgentId, url: Url, yes: Yes = False) -> None:
 
 @group.command(epilog="Example: carnet agents evict spiffe://fern.example/spire/agent/hosts/db-1")
 def evict(agent_id: AgentId, url: Url, yes: Yes = False) -> None:
-    """Refuse an agent until it attests again, with its platform's token, or a new join token."""
+    """Refuse an agent until it attests again. That needs its platform's token, or a new join token."""
     confirm(f"Evict {agent_id}?", yes=yes)
     _report("Evicted", Operator(url).call(routes.EVICT_AGENT, AgentRequest(agent_id)))
 

@@ -39,9 +39,9 @@ StateFileOption = Annotated[Path | None, typer.Option(help="Store the bridge's k
 
 group = typer.Typer(
     no_args_is_help=True,
-    help="""Push a private cluster's keys to the broker, and report workloads that end.
+    help="""Connect a private cluster to the broker.
 
-    A bridge makes outbound calls only.
+    A bridge pushes the cluster's public keys, and reports allocations that end. It makes outbound calls only.
 
     Example: carnet bridge nomad --source west --attestor west-bridge
     """,

@@ -8,7 +8,7 @@ import typer
 
 from carnet.common.urls import plain_url
 from carnet_authoring.policy_file import load_policy
-from carnet_authoring.snippets.context import Task, find_context
+from carnet_authoring.snippets.context import SnippetOptions, find_context
 from carnet_authoring.snippets.generate import SnippetPlatform, write_snippet
 from carnet_authoring.snippets.host import DEFAULT_TOKEN_FILE
 from carnet_cli.options import Json, Url, broker_url, refusal_is_misuse
@@ -61,8 +61,8 @@ def snippet(
         context = find_context(
             loaded, identity, None if platform is SnippetPlatform.HOST else platform, source
         )
-        task = Task(plain_url(url), command or [], image, driver, token_file, attestor)
-        text = write_snippet(platform, loaded, context, task)
+        options = SnippetOptions(plain_url(url), command or [], image, driver, token_file, attestor)
+        text = write_snippet(platform, loaded, context, options)
     if as_json:
         print_json(
             {"platform": platform, "identity": context.name, "source": context.source_name, "text": text}

@@ -11,7 +11,7 @@ from carnet.api.schemas.admin import StackInfo
 from carnet.api.schemas.keys import KeyList, KeyView
 from carnet.common.durations import format_duration
 from carnet.common.errors import quoted
-from carnet.keys.documents import JWKS, SPIFFE_BUNDLE, WHERE_VERIFIERS_LOOK, path_of
+from carnet.keys.documents import DOCUMENT_BY_KEY_KIND, JWKS, SPIFFE_BUNDLE, path_of
 from carnet.keys.key_policy import key_policy, normalized
 from carnet_authoring.trust import iam
 from carnet_cli.doctor.findings import Check, Finding
@@ -39,7 +39,7 @@ def check_keys(key_list: KeyList, stack: StackInfo, public: PublicDocuments, kms
             yield check.failed(message, f"{FIX_TAMPERING}, and treat it as a break-in")
 
     for key in key_list.keys:
-        document = published.get(WHERE_VERIFIERS_LOOK[key.kind])
+        document = published.get(DOCUMENT_BY_KEY_KIND[key.kind])
         permissions = "kms:DescribeKey and kms:GetPublicKey"
         yield from Check("key", key.kid).using_aws(permissions, _against_kms, key, document, kms)
         permissions = "kms:GetKeyPolicy and kms:ListGrants"

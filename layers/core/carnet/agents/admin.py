@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from carnet.agents.agent_ids import conforms, namespace
+from carnet.agents.agent_ids import id_is_in_namespace, namespace
 from carnet.agents.rules import handle_of
 from carnet.allocations.store import agents_by_id
 from carnet.api.operators import OperatorCall
@@ -62,9 +62,9 @@ def evict(call: OperatorCall, request: AgentRequest) -> AgentRemoved:
 
 
 def _remove(call: OperatorCall, agent_id: str, status: Literal["banned", "evicted"]) -> AgentRemoved:
-    """Also drops the keys that it pushed.
+    """Bans or evicts an agent, and drops the source keys that it pushed.
 
-    Its record stays: bans, used evidence and placements refer to it.
+    The agent's record stays: bans, used evidence and placements refer to it.
     """
     policy, now = call.policy_index().policy, call.now
 
@@ -94,4 +94,6 @@ def _remove(call: OperatorCall, agent_id: str, status: Literal["banned", "evicte
 
 
 def _view(policy: Policy, agent: Agent) -> AgentView:
-    return AgentView(agent.agent_id, agent.attestor, agent.status, agent.attested_at, conforms(policy, agent))
+    return AgentView(
+        agent.agent_id, agent.attestor, agent.status, agent.attested_at, id_is_in_namespace(policy, agent)
+    )

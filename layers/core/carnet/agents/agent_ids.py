@@ -1,4 +1,7 @@
-"""Agent IDs. They are under `/spire/agent/<attestor>/`, so that no workload can be mistaken for an agent."""
+"""Agent IDs, which must never be mistaken for a workload's.
+
+They are under `/spire/agent/<attestor>/`, unless the policy's `agent_ids` allows other paths.
+"""
 
 from carnet.authn.caller import Caller
 from carnet.common import names
@@ -15,19 +18,19 @@ def namespace(policy: Policy, attestor: str) -> str:
     return names.spiffe_id(policy.trust_domain, names.RESERVED_ROOT, "agent", attestor, "")
 
 
-def conforms(policy: Policy, agent: Agent) -> bool:
+def id_is_in_namespace(policy: Policy, agent: Agent) -> bool:
     """Whether the agent's ID is in its attestor's namespace."""
     return agent.agent_id.startswith(namespace(policy, agent.attestor))
 
 
 def may_keep_id(policy: Policy, agent: Agent) -> bool:
     in_trust_domain = agent.agent_id.startswith(names.spiffe_id(policy.trust_domain, ""))
-    return conforms(policy, agent) or (in_trust_domain and policy.agent_ids != "enforce")
+    return id_is_in_namespace(policy, agent) or (in_trust_domain and policy.agent_ids != "enforce")
 
 
 def id_from_token(policy: Policy, name: str, attestor: JwtAttestor, host: Caller, handle: str) -> str:
     if attestor.path is None:
-        # An ARN or a `sub` may not be a legal segment. Cleaning it could give another host's ID.
+        # An ARN or a `sub` may not be a legal segment. Replacing characters could give another host's ID.
         return namespace(policy, name) + (
             host.allocation if names.SEGMENT.allows(host.allocation) else handle
         )
@@ -37,7 +40,10 @@ def id_from_token(policy: Policy, name: str, attestor: JwtAttestor, host: Caller
 def choose_id(policy: Policy, attestor: str, wanted: str, known: Agent | None) -> str:
     """The ID to give the agent: `wanted`, or its old one if `agent_ids: enforce_new` lets it keep that."""
     keeps_old = (
-        known and known.status == "active" and not conforms(policy, known) and may_keep_id(policy, known)
+        known
+        and known.status == "active"
+        and not id_is_in_namespace(policy, known)
+        and may_keep_id(policy, known)
     )
     if known and keeps_old and policy.agent_ids == "enforce_new":
         return known.agent_id
@@ -58,8 +64,8 @@ def refuse_if_reserved(index: PolicyIndex, attestor: str, agent_id: str) -> None
     if root == names.RESERVED_ROOT and (second != "agent" or third in index.policy.attestors):
         raise _refused(agent_id, "lies in a part of /spire that is not this attestor's")
     workload, _, identity = path.rpartition("/")
-    owner = index.written_as(workload)
-    if index.written_as(path) or (owner and identity in index.policy.workloads[owner].identities):
+    owner = index.declared_name(workload)
+    if index.declared_name(path) or (owner and identity in index.policy.workloads[owner].identities):
         raise _refused(agent_id, "could be a workload's")
 
 

@@ -1,4 +1,7 @@
-"""Attestation: evidence and a key become an agent. One transaction uses up the evidence and takes the ID."""
+"""Attestation: checks evidence, and registers the caller's key as an agent.
+
+One transaction marks the evidence as used and reserves the agent's ID.
+"""
 
 from dataclasses import dataclass
 
@@ -6,10 +9,10 @@ from msgspec.structs import replace
 
 from carnet.agents import agent_ids
 from carnet.agents.rules import (
-    admit_token,
     check_evidence_not_blocked,
-    check_first_use,
+    check_evidence_reuse,
     check_host_not_stopped,
+    evidence_from_token,
     handle_of,
     id_warning,
 )
@@ -29,7 +32,7 @@ from carnet.storage.table import ItemKey, Snapshot, Write, put, until_committed
 class _CheckedEvidence:
     """Evidence, after the checks that do not need the table.
 
-    Of a join token, only the handle is known yet.
+    For a join token, only `handle` is set: the rest is in the table.
     """
 
     handle: str
@@ -69,7 +72,7 @@ def _check_evidence(
         handle = handle_of(name, request.evidence.strip())
         return _CheckedEvidence(handle), [layout.agent(handle), layout.join_token(handle)]
     claimed, host = authenticator.verify_token(state, request.evidence, audit, now, attestor)
-    evidence = admit_token(policy, attestor, claimed.source, host)
+    evidence = evidence_from_token(policy, attestor, claimed.source, host)
     handle = handle_of(name, host.source, host.allocation)
     wanted_id = agent_ids.id_from_token(policy, name, attestor, host, handle)
     keys: list[ItemKey[Record]] = [layout.agent(handle), layout.allocation(host.source, host.allocation)]
@@ -80,7 +83,7 @@ def _admit(
     state: HeadState, snapshot: Snapshot, attestor: str, checked: _CheckedEvidence, proof: Proof, now: float
 ) -> Agent:
     policy, known, evidence = state.index.policy, snapshot[layout.agent(checked.handle)], checked.evidence
-    check_first_use(known, proof, single_use=checked.single_use, spent_by_eviction=evidence is None)
+    check_evidence_reuse(known, proof, single_use=checked.single_use, spent_by_eviction=evidence is None)
     suffix = None
     if evidence:
         check_evidence_not_blocked(evidence, state.blocks)

@@ -1,4 +1,4 @@
-"""Tells an agent which allocations are placed on it, and which identities each may get."""
+"""Tells an agent which allocations are placed on it, and each one's identities, blocked or not."""
 
 from collections.abc import Iterator
 from contextlib import suppress

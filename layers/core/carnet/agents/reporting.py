@@ -50,7 +50,7 @@ class ReporterCall:
             "running_in", self._source, self._now, key_at(cursor, self._source)
         )
         source = state.index.policy.sources[self._source]
-        stoppable = [record for record in records if source.names_one_run(record.id)]
+        stoppable = [record for record in records if source.is_single_run_id(record.id)]
         return AllocationPage(views_of(self._table, stoppable, self._now), cursor_at(last))
 
     def report(self, report: Report) -> ReportReply:
@@ -100,13 +100,13 @@ class ReporterCall:
             in_force = (
                 stored if stored and self._source in state.pushed and stored.origin == record.origin else None
             )
-            # The same keys are written again, to move their time on. Otherwise a delayed push of other keys,
-            # made between the two, would replace them. Only different keys change the head.
+            # Unchanged keys are written too, to update `as_of`. Otherwise an older push of other keys could
+            # arrive late and replace them. The head changes only if the keys do.
             writes = [put(key, record, replacing=stored, now=now)]
             if in_force is None or in_force.jwks != record.jwks:
                 writes += [
                     put(layout.PUSHED_HEAD, self._head_after_push(state, agent), replacing=head, now=now),
-                    unchanged(layout.agent(agent.handle), agent, now=now),  # a ban may come first
+                    unchanged(layout.agent(agent.handle), agent, now=now),  # fails if it was just banned
                 ]
             if in_force and in_force.as_of > record.as_of:
                 keys = KeySet.parse(in_force.jwks)  # a later push has arrived first

@@ -4,7 +4,7 @@ import hashlib
 
 import msgspec
 
-from carnet.agents.agent_ids import conforms, may_keep_id, refuse_if_reserved
+from carnet.agents.agent_ids import id_is_in_namespace, may_keep_id, refuse_if_reserved
 from carnet.authn.caller import Caller, Via
 from carnet.authn.proofs import Proof
 from carnet.common.errors import Code, Refusal, quoted
@@ -25,7 +25,7 @@ def handle_of(attestor: str, *evidence: str) -> str:
     return hashlib.sha256(msgspec.json.encode([attestor, *evidence])).hexdigest()
 
 
-def admit_token(policy: Policy, attestor: JwtAttestor, source: TokenSource, host: Caller) -> Evidence:
+def evidence_from_token(policy: Policy, attestor: JwtAttestor, source: TokenSource, host: Caller) -> Evidence:
     """Refuses a verified token that does not match the attestor's rule. Returns what to store about it."""
     if mismatches := where_mismatches(policy.sources[attestor.source], attestor.where, host.attributes):
         raise Refusal(
@@ -36,10 +36,12 @@ def admit_token(policy: Policy, attestor: JwtAttestor, source: TokenSource, host
     )
 
 
-def check_first_use(known: Agent | None, proof: Proof, *, single_use: bool, spent_by_eviction: bool) -> None:
-    """Refuses evidence that cannot be used again.
+def check_evidence_reuse(
+    known: Agent | None, proof: Proof, *, single_use: bool, spent_by_eviction: bool
+) -> None:
+    """Refuses evidence that cannot be used again, or whose agent is banned.
 
-    `known` is the agent that it has admitted before, if any.
+    `known` is the agent that attested with the same evidence before, if any.
     """
     if known is None:
         return
@@ -90,7 +92,7 @@ def check_host_not_stopped(host: Allocation | None) -> None:
 
 
 def id_warning(policy: Policy, agent: Agent) -> str | None:
-    if conforms(policy, agent):
+    if id_is_in_namespace(policy, agent):
         return None
     return f"this ID lies outside /spire/agent/{agent.attestor}/, and `agent_ids: enforce` will refuse it"
 

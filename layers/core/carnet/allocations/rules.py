@@ -77,9 +77,9 @@ def stopped(
 ) -> Allocation:
     """The record of a stop.
 
-    An operator's is `permanent`. A reporter's expires, long after every token has.
+    An operator's stop is `permanent`. A reporter's expires, long after the allocation's tokens have expired.
     """
-    if not named_source(policy, source_name).names_one_run(legal_allocation_id(id_)):
+    if not named_source(policy, source_name).is_single_run_id(legal_allocation_id(id_)):
         message = (
             f"{quoted(id_)} names no single run, and a stop is final: "
             f"use `carnet block --source {source_name} --allocation ID`, which can be lifted"
@@ -107,7 +107,7 @@ def merged(stored: Allocation | None, update: Allocation) -> Allocation | None:
     updated = replace(
         stored, attributes=update.attributes or stored.attributes, agent=update.agent or stored.agent
     )
-    # A repeated placement moves the time on. Otherwise a delayed report, made between the two, would win.
+    # A repeated placement updates `reported_at`. Otherwise an older report could arrive late and replace it.
     repeated = updated.agent is not None and update.reported_at > stored.reported_at
     if updated == stored and not repeated:
         return None

@@ -52,7 +52,7 @@ class Router:
         return reply
 
     def _authorize(self, request: Request[Any], trail: AuditTrail) -> None:
-        """Runs before every handler. Only `OperatorRouter` checks here: other handlers verify a token."""
+        """Runs before every handler. Only `OperatorRouter` checks here: other routes do it themselves."""
 
     def _unknown(self, key: str) -> tuple[Route[Any, Any], Handler[Any, Any]]:
         def refuse(request: Request[NoBody], trail: AuditTrail) -> Reply:

@@ -90,7 +90,7 @@ class Authenticator:
         return agent, state, snapshot
 
     def check_host(self, agent: Agent, now: float) -> None:
-        """An agent that attested with a token ends when that token's allocation stops.
+        """Refuses an agent that attested with a token, if that token's allocation is stopped.
 
         This costs one read.
         """

@@ -37,7 +37,7 @@ class UnverifiedToken:
         if not text:
             raise Refusal(Code.TOKEN_MISSING, "the request has no token")
         if len(text) > MAX_TOKEN:
-            raise Refusal(Code.TOO_LARGE, f"a token may take {MAX_TOKEN // KIB} KiB")
+            raise Refusal(Code.TOO_LARGE, f"a token may be at most {MAX_TOKEN // KIB} KiB")
         parts = _COMPACT.fullmatch(text)
         if not parts or any(len(part) % 4 == 1 for part in parts.groups()):
             raise Refusal(
@@ -72,4 +72,4 @@ class UnverifiedToken:
         for key in candidates:
             if key.verifies(self.header.alg, self.signed_part, self.signature):
                 return key
-        raise Refusal(Code.BAD_SIGNATURE, f"the {self.header.alg} signature does not fit the issuer's key")
+        raise Refusal(Code.BAD_SIGNATURE, f"the {self.header.alg} signature does not match the issuer's key")

@@ -120,7 +120,7 @@ class AwsIdentity(BaseIdentity, tag="aws", kw_only=True):
         return JwtContents(self.audience, self._jwt_life, prefixed)
 
     @property
-    def narrowed_by(self) -> str | None:
+    def broker_enforced_setting(self) -> str | None:
         return None if self.session_policy is None else "session_policy"
 
     @property
@@ -133,7 +133,11 @@ class AwsIdentity(BaseIdentity, tag="aws", kw_only=True):
 
     @property
     def longest_life(self) -> int:
-        return self.ttl_seconds if self.narrowed_by else self._jwt_life + STS_CLOCK_SKEW + self.ttl_seconds
+        return (
+            self.ttl_seconds
+            if self.broker_enforced_setting
+            else self._jwt_life + STS_CLOCK_SKEW + self.ttl_seconds
+        )
 
     @property
     def aws_role(self) -> str:
@@ -186,7 +190,7 @@ class AwsIdentity(BaseIdentity, tag="aws", kw_only=True):
 
 
 class _RoleArn(TargetName):
-    def spelled_like(self, query: str) -> str:
+    def name_to_compare(self, query: str) -> str:
         """People also ask about a role by its name alone."""
         return self.name if query.startswith("arn:") else self.name.rpartition("/")[2]
 

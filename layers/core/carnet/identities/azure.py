@@ -47,7 +47,7 @@ class AzureIdentity(BaseIdentity, tag="azure", kw_only=True):
         subject_limit=SubjectLimit("Entra", 600),
         token_service=TokenService("Microsoft Entra", ENTRA_AUDIENCE),
     )
-    narrowed_by = None
+    broker_enforced_setting = None
     aws_role = None
     ttl_limits = CARNET_TTL_LIMITS
 

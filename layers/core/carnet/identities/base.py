@@ -1,4 +1,7 @@
-"""What every type of identity must say. Code outside this folder asks the type, and does not switch on it.
+"""The interface that every type of identity implements.
+
+Other code uses this interface where it can. Calls to a cloud, generated trust and `carnet doctor` need the
+particular type, so they `match` on it.
 
 An abstract member has no default, and each type is `@final`, so mypy fails a type that leaves one out.
 """
@@ -27,7 +30,7 @@ class BaseIdentity(Strict, kw_only=True):
     @property
     @abstractmethod
     def facts(self) -> IdentityFacts:
-        """What holds for every identity of this type. A type sets it as a class attribute."""
+        """What is true of every identity of this type. A type sets it as a class attribute."""
 
     # Issuing
 
@@ -42,8 +45,11 @@ class BaseIdentity(Strict, kw_only=True):
 
     @property
     @abstractmethod
-    def narrowed_by(self) -> str | None:
-        """The setting, if any, that applies only when Carnet calls the cloud. No JWT is given out then."""
+    def broker_enforced_setting(self) -> str | None:
+        """The name of a restriction that is set, and that applies only when Carnet itself calls the cloud.
+
+        If there is one, the JWT is never returned: its holder could call the cloud without the restriction.
+        """
 
     # What it gives access to
 
@@ -81,7 +87,7 @@ class BaseIdentity(Strict, kw_only=True):
 
     @abstractmethod
     def check(self, path: DataPath, templates: TemplateChecker) -> Problems:
-        """Everything that would be refused and can be known before a request.
+        """Yields each problem in the settings that can be found before a request.
 
         Each setting that `render` fills in must go through `templates`.
         """
@@ -105,7 +111,7 @@ class BaseIdentity(Strict, kw_only=True):
 
     @property
     def valid_ttl_seconds(self) -> int | None:
-        """For `check`, which also runs when `ttl` is wrong: None if it is no duration, or is out of range."""
+        """For `check`, which also runs when `ttl` is wrong: None if it is malformed or out of range."""
         with suppress(ValueError):
             if self.ttl_limits.least <= self.ttl_seconds <= self.ttl_limits.most:
                 return self.ttl_seconds
@@ -113,7 +119,7 @@ class BaseIdentity(Strict, kw_only=True):
 
     @property
     def target(self) -> str:
-        """`targets`, as one text."""
+        """The names of `targets`, joined by commas."""
         return ",".join(target.name for target in self.targets)
 
     def subject(self, trust_domain: str, workload: str, name: str) -> str:

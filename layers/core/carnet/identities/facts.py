@@ -1,4 +1,4 @@
-"""The small types in which each type of identity gives its answers."""
+"""The value types that the members of `BaseIdentity` return."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -74,8 +74,8 @@ class TargetName:
     ignores_case: bool
     separator: str = "/"  # no value of a `${...}` can hold this character
 
-    def spelled_like(self, query: str) -> str:
-        """The spelling of `name` to compare with `query`, where people have several."""
+    def name_to_compare(self, query: str) -> str:
+        """The form of `name` to compare with `query`. For example, a role has an ARN and a short name."""
         return self.name
 
 

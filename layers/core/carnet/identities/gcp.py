@@ -86,7 +86,7 @@ class GcpIdentity(BaseIdentity, tag="gcp", kw_only=True):
         return JwtContents(self.audience, self.ttl_seconds, {})
 
     @property
-    def narrowed_by(self) -> str | None:
+    def broker_enforced_setting(self) -> str | None:
         return "scopes" if self.scopes else None
 
     @property
@@ -100,7 +100,7 @@ class GcpIdentity(BaseIdentity, tag="gcp", kw_only=True):
     @property
     def longest_life(self) -> int:
         """The holder of the JWT can impersonate the service account itself, for one more hour."""
-        can_impersonate = self.service_account is not None and not self.narrowed_by
+        can_impersonate = self.service_account is not None and not self.broker_enforced_setting
         return self.ttl_seconds + (HOUR if can_impersonate else 0)
 
     @property

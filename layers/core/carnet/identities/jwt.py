@@ -43,7 +43,7 @@ class JwtIdentity(BaseIdentity, tag="jwt", kw_only=True):
         subject_limit=SPIFFE_SUBJECT_LIMIT,
         token_service=None,
     )
-    narrowed_by = None
+    broker_enforced_setting = None
     role = None
     aws_role = None
     ttl_limits = CARNET_TTL_LIMITS

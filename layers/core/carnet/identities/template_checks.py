@@ -1,4 +1,4 @@
-"""Load-time checks on text with `${...}`: every caller can fill it in, and no two get the same text."""
+"""Load-time checks on templates: they can render to legal text, and different values give different text."""
 
 import string
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ class TemplateChecker:
     def check_unambiguous(self, path: DataPath, template: str, each: Syntax) -> Problems:
         """Refuses a template such as `${a}-${b}`, which renders alike for (x-y, z) and for (x, y-z).
 
-        Each value but the last must be followed by a character that it cannot hold.
+        The text between two values must include a character that the first value cannot contain.
         """
         if template.count("${") < 2:
             return
@@ -51,8 +51,10 @@ class TemplateChecker:
             return
         for name, text in zip(filled[:-1], following, strict=False):
             if all(self._may_hold(name, character, each) for character in text):
-                example = f"one caller's ${{{name}}} could run on into the value after it"
-                fix = "use one value, or part them with a character that the first cannot hold"
+                example = (
+                    f"one caller's ${{{name}}} could include the text that separates it from the next value"
+                )
+                fix = "use one value, or separate them with a character that the first cannot contain"
                 yield Problem(
                     path, f"different values could render {quoted(template)} alike, as {example}: {fix}"
                 )

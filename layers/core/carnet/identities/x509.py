@@ -39,7 +39,7 @@ class X509Identity(BaseIdentity, tag="x509", kw_only=True):
         subject_limit=SPIFFE_SUBJECT_LIMIT,
         token_service=None,
     )
-    narrowed_by = None
+    broker_enforced_setting = None
     role = None
     aws_role = None
     ttl_limits = CARNET_TTL_LIMITS

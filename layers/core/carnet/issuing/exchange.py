@@ -54,7 +54,7 @@ class Exchange:
         self._pool = ThreadPoolExecutor(aws.PARALLEL_CALLS, thread_name_prefix="sign")
 
     def issue_one(self, token: str, item: IssueRequest, trail: AuditTrail, now: float) -> Signed:
-        """Raises the item's failure too."""
+        """Issues one credential. Unlike the batch methods, it raises the item's failure."""
         audit = trail.request
         _note_item(audit, item)
         state, [decision] = self._decide_for_token(token, [item], audit, now)
@@ -97,7 +97,7 @@ class Exchange:
             caller, state, snapshot = self._authenticator.authenticate_workload(token, audit, now)
             key = layout.allocation(caller.source, caller.allocation)
             decisions = [_decide(state, caller, snapshot[key], item) for item in items]
-            # Only a caller that the policy knows gets a record, so strangers cannot fill the table.
+            # Only a caller with a grant gets a record, so strangers cannot fill the table.
             grant = next((decision for decision in decisions if isinstance(decision, Grant)), None)
             if grant and snapshot[key] is None:
                 write = put(key, first_seen(grant, now), replacing=None, now=now)
@@ -145,7 +145,7 @@ def _decide(
     state: HeadState, caller: Caller, allocation: Allocation | None, item: IssueRequest
 ) -> Grant | Refusal:
     if item.source not in (None, caller.source) or item.allocation not in (None, caller.allocation):
-        return Refusal(Code.ALLOCATION_NOT_FOUND, "a platform token speaks only for its own allocation")
+        return Refusal(Code.ALLOCATION_NOT_FOUND, "a platform token is valid only for its own allocation")
     try:
         return decide(
             state.index, caller, item.identity, item.format, Revocations(state.blocks, is_stopped(allocation))

@@ -72,7 +72,7 @@ class Introspector:
         self._authenticator.check_host(agent, now)
 
     def _read_published(self, kid: str | None) -> KeySet:
-        stored = self._head.bucket.get(documents.object_of(documents.JWKS))
+        stored = self._head.bucket.get(documents.bucket_key(documents.JWKS))
         try:
             if stored and kid in (keys := KeySet.parse(stored.body)).kids:
                 return keys
@@ -86,10 +86,10 @@ def _check_not_stopped_or_blocked(
 ) -> None:
     if is_stopped(snapshot[layout.allocation(claims.source, claims.allocation)]):
         raise Refusal(Code.ALLOCATION_STOPPED, "its allocation has been stopped")
-    written_as = state.index.written_as(claims.workload) or claims.workload
+    declared_name = state.index.declared_name(claims.workload) or claims.workload
     covering = [
         Block("token", token_hash),
         *blocks_on_caller(claims.source, claims.allocation, claims.via),
-        *blocks_on_identity(claims.identity, claims.workload, written_as),
+        *blocks_on_identity(claims.identity, claims.workload, declared_name),
     ]
     refuse_if_blocked(state.blocks, covering)

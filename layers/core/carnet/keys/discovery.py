@@ -14,7 +14,7 @@ CACHE_CONTROL = "public, max-age=60"
 
 
 def serve_document(bucket: Bucket, name: str, request: Request[NoBody], trail: AuditTrail) -> Reply:
-    stored = bucket.get(documents.object_of(name))
+    stored = bucket.get(documents.bucket_key(name))
     if stored is None:  # not a 404, which a verifier might remember
         raise Unavailable("this document is missing until the keys function next runs", cause="NoDocument")
     if not stored.body and name == documents.ROOTS:

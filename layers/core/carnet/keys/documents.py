@@ -23,7 +23,7 @@ ROUTES: dict[str, Route[NoBody, Any]] = {
 }
 NAMES = tuple(ROUTES)
 
-WHERE_VERIFIERS_LOOK: dict[Kind, str] = {"token": JWKS, "root": SPIFFE_BUNDLE}
+DOCUMENT_BY_KEY_KIND: dict[Kind, str] = {"token": JWKS, "root": SPIFFE_BUNDLE}
 REFRESH_HINT = 5 * MINUTE
 
 
@@ -31,7 +31,7 @@ def path_of(name: str) -> str:
     return ROUTES[name].path
 
 
-def object_of(name: str) -> str:
+def bucket_key(name: str) -> str:
     """The document's key in the bucket."""
     return f"public/{name}"
 

@@ -25,7 +25,7 @@ class SigningKey(Lenient, kw_only=True):
     state: State
     since: int  # when it entered that state
     published: bool = False  # the bucket's documents have held it
-    readable_since: int | None = None  # seen at the public URL, and not missed there since
+    readable_since: int | None = None  # every reply from the public URL since this time has included it
     lost: bool = False  # KMS will not sign with it: someone else disabled or deleted it
 
 
@@ -38,7 +38,10 @@ class Intent(Lenient):
 
 
 class Withdrawn(Lenient):
-    """A key that nothing trusts. It is remembered for as long as KMS still lists it."""
+    """A key that is not published, and is to be deleted from KMS.
+
+    The entry is kept until deletion has been requested and `DELETION_DAYS` have passed since `at`.
+    """
 
     arn: str
     kid: str | None  # None if it was never on the ring

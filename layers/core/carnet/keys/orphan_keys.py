@@ -27,12 +27,12 @@ class OrphanKey(NamedTuple):
     created_at: int
 
 
-def intend(ring: Keyring, intent: Intent) -> Keyring:
+def add_intent(ring: Keyring, intent: Intent) -> Keyring:
     """Records that a key is about to be made, if one is still needed."""
     return replace(ring, intents=(*ring.intents, intent)) if lacks_successor(ring, intent.kind) else ring
 
 
-def admit(ring: Keyring, intent: Intent, key: SigningKey, now: int) -> Keyring:
+def add_key(ring: Keyring, intent: Intent, key: SigningKey, now: int) -> Keyring:
     """Adds a new key to the keyring, unless its intent has been removed."""
     if intent not in ring.intents:
         return ring
@@ -49,7 +49,7 @@ def sweep_is_due(ring: Keyring, now: int) -> bool:
 def sweep(ring: Keyring, orphans: Iterable[OrphanKey], now: int) -> Keyring:
     """Marks orphans for deletion.
 
-    None is ever adopted: anyone who may create a key can also copy its tags.
+    An orphan is never added to the keyring: anyone who may create a key can also copy its tags.
     """
     for orphan in orphans:
         if ring.knows(orphan.arn):

@@ -104,7 +104,10 @@ def note_published(ring: Keyring, kids: Collection[str]) -> Keyring:
 
 
 def note_readable(ring: Keyring, readable: Mapping[str, bool], now: int) -> Keyring:
-    """A verifier may cache an answer that lacked a key, so such an answer restarts that key's wait."""
+    """Records which keys the public URL served.
+
+    A missing key restarts its prepublication time, because a verifier may have cached that reply.
+    """
     for key in ring.keys:
         if readable.get(key.kid) is False:
             ring = _replace_key(ring, replace(key, readable_since=None))

@@ -7,7 +7,7 @@ TIMEOUT_SECONDS = 5  # what AWS allows an issuer
 
 
 def fetch_public(url: str) -> bytes:
-    """The document, or nothing for a status such as 404, which a verifier could read as "no keys"."""
+    """The document. A status such as 404 gives empty bytes, since a verifier may take it for "no keys"."""
     reply = http.request("GET", url, what="the public URL", timeout=TIMEOUT_SECONDS)
     if reply.status == 429 or reply.status >= 500:
         raise Unavailable("the public URL is unavailable", cause=f"Status{reply.status}")

@@ -65,7 +65,7 @@ class Rotation:
         try:
             self.store.publish(self.now)
         except Unavailable as fault:
-            message = "the key signs no more, but may still be published; revoke it again"
+            message = "the key no longer signs, but may still be published; revoke it again"
             raise Unavailable(message, cause=fault.detail.get("cause")) from None
         self._prepare_next(*KINDS)
         self._destroy_withdrawn()
@@ -94,7 +94,7 @@ class Rotation:
             with self._best_effort(f"repairing the policy of key {key.kid}"):
                 if not key.lost and self.kms.repair_policy(key):
                     log.warning("key policy repaired", extra={"kid": key.kid, "arn": key.arn})
-        # Before any repair of the documents, to see what verifiers have been seeing.
+        # Check before `publish` repairs the documents, so that a key that was missing restarts its wait.
         for kind in KINDS:
             self._check_public_url(kind)
         self._advance()
@@ -129,14 +129,14 @@ class Rotation:
 
     def _make_key(self, kind: Kind) -> None:
         intent = Intent(secrets.token_hex(16), kind, self.now)
-        ring = self._update(partial(orphan_keys.intend, intent=intent))
+        ring = self._update(partial(orphan_keys.add_intent, intent=intent))
         if intent not in ring.intents:
             return
         if kind == "root" and ring.trust_domain:
             key = self.kms.make_root(intent, ring.trust_domain, self.schedule.root_life)
         else:
             key = self.kms.make_token_key(intent)
-        self._update(partial(orphan_keys.admit, intent=intent, key=key, now=self.now))
+        self._update(partial(orphan_keys.add_key, intent=intent, key=key, now=self.now))
 
     def _check_in_kms(self, keys: Iterable[SigningKey]) -> Keyring:
         """Finds the keys that someone else has disabled or deleted."""
@@ -153,13 +153,13 @@ class Rotation:
     def _check_public_url(self, kind: Kind) -> None:
         """Reads the public URL as a verifier would.
 
-        No answer changes nothing: a new domain may not resolve yet.
+        If the URL does not answer, the keyring is left as it is: a new domain may not resolve yet.
         """
         ring = self.store.read(self.now)
         keys = [key for key in ring.of(kind) if key.published]
         if not keys:
             return
-        url = ring.issuer + documents.path_of(documents.WHERE_VERIFIERS_LOOK[kind])
+        url = ring.issuer + documents.path_of(documents.DOCUMENT_BY_KEY_KIND[kind])
         try:
             document = self.fetch_public(url)
         except Unavailable as fault:

@@ -1,4 +1,4 @@
-"""When a key may start signing, when it should stop, and when it may go."""
+"""When a key may start signing, when it should stop, and when it may be unpublished."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ class RotationSchedule:
     def active_time(self) -> int:
         """How long a key signs.
 
-        Never less than prepublication, since its successor is made when it starts.
+        At least `prepublication`: the next key is made when this one starts signing, and must wait that long.
         """
         return max(self.period, self.prepublication)
 
@@ -43,7 +43,7 @@ class RotationSchedule:
         return min(due, active.certificate.not_after - ROOT_DUE_BEFORE_END) if active.certificate else due
 
     def overdue(self, ring: Keyring, now: int) -> int:
-        """Seconds by which the latest rotation is late."""
+        """Seconds by which the most overdue active key is past its rotation time, or 0."""
         active = [key for kind in KINDS if (key := ring.first(kind, "active"))]
         return max([0, *(now - self.due_at(key) for key in active)])
 

@@ -47,18 +47,18 @@ class KeyringStore:
         return until_committed(attempt)
 
     def publish(self, now: int) -> Keyring:
-        """Returns once every document has been read back as the latest keyring has it."""
+        """Writes the public documents. Returns once each, when read back, matches the latest keyring."""
 
         def attempt() -> Keyring | None:
             # Read the documents before the keyring, so that a slow run never replaces one with an older one.
-            found = {name: self._bucket.get(documents.object_of(name)) for name in documents.NAMES}
+            found = {name: self._bucket.get(documents.bucket_key(name)) for name in documents.NAMES}
             ring = self.read(now)
             settled = True
             for name, body in documents.render(ring).items():
                 stored = found[name]
                 if stored is None or stored.body != body:
                     settled = False
-                    key, content_type = documents.object_of(name), documents.content_type(name)
+                    key, content_type = documents.bucket_key(name), documents.content_type(name)
                     if self._bucket.replace(key, body, content_type, replacing=stored):
                         log.info("document published", extra={"document": name})
             return ring if settled else None

@@ -31,7 +31,7 @@ def inflate(packed: bytes) -> bytes:
     except zlib.error:
         raise Refusal(Code.INVALID_POLICY, "the policy is not gzipped JSON") from None
     if len(text) > MAX_POLICY:
-        raise Refusal(Code.TOO_LARGE, f"a compiled policy may take {MAX_POLICY // MIB} MiB")
+        raise Refusal(Code.TOO_LARGE, f"a compiled policy may be at most {MAX_POLICY // MIB} MiB")
     if not inflater.eof:
         raise Refusal(Code.INVALID_POLICY, "the policy was cut short")
     return text

@@ -1,4 +1,4 @@
-"""The decision. Requests, `policy test` and `explain` all use it."""
+"""Decides whether a caller gets an identity. Requests, `policy test` and `explain` all use it."""
 
 from dataclasses import dataclass
 
@@ -36,7 +36,7 @@ class Grant:
     caller: Caller
     workload: str  # with every `${...}` filled in
     name: str  # the identity's short name
-    identity: Identity  # likewise filled in
+    identity: Identity  # with every `${...}` filled in
     subject: str
     format: OutputFormat
     entry: IndexedRule  # the rule that matched
@@ -52,8 +52,8 @@ def decide(
     """Grants `caller` the identity named `wanted`, or raises `Refusal`. It does no I/O.
 
     The checks, in order: the allocation is not stopped; the caller is not blocked; exactly one of its
-    workloads has that identity; neither is blocked; the identity can give that format; the caller's values
-    fit every template.
+    workloads has that identity; the workload and the identity are not blocked; the identity can give that
+    format; the caller's values fit every template.
     """
     if revocations.stopped:
         raise Refusal(Code.ALLOCATION_STOPPED, f"the allocation {quoted(caller.allocation)} has been stopped")
@@ -106,8 +106,6 @@ def _check_format(identity: Identity, name: str, output: OutputFormat) -> None:
         advice = f"; send a csr to {routes.ISSUE_BATCH.key}" if OutputFormat.CERTIFICATE in formats else ""
         message = f"{name} is of type {identity.type}, and cannot give {output.value}{advice}"
         raise Refusal(Code.FORMAT_NOT_ALLOWED, message)
-    if output is OutputFormat.JWT and identity.narrowed_by:
-        message = (
-            f"{name} sets {identity.narrowed_by}, which a JWT's holder could drop: ask for the credential"
-        )
+    if output is OutputFormat.JWT and (setting := identity.broker_enforced_setting):
+        message = f"{name} sets {setting}, which a JWT's holder could drop: ask for the credential"
         raise Refusal(Code.FORMAT_NOT_ALLOWED, message)

@@ -51,7 +51,10 @@ class PolicyIndex:
         return list(found.values())
 
     def nearest(self, caller: Caller, identity: str, *, examine: int | None = None) -> NearestRule | None:
-        """The rule that comes closest to giving `identity`, among the first `examine` of the source's."""
+        """The rule that comes closest to giving `identity` to the caller.
+
+        It compares the index's candidates, and the first `examine` rules of the caller's source (None: all).
+        """
         short_name = identity.rpartition("/")[2]
 
         def distance(entry: IndexedRule) -> tuple[bool, bool, int, int]:
@@ -65,8 +68,8 @@ class PolicyIndex:
         best = min(entries, key=distance)
         return NearestRule(best.workload, best.position, self.line(best), self._mismatches(best, caller))
 
-    def written_as(self, workload: str) -> str | None:
-        """The policy's name for `workload`: itself, or the one template that can render to it."""
+    def declared_name(self, workload: str) -> str | None:
+        """The key of `workload` in the policy: the same name, or the one template that can render to it."""
         if workload in self.policy.workloads:
             return workload
         segments = workload.split("/")
@@ -94,7 +97,7 @@ class PolicyIndex:
 
     @cached_property
     def _templates(self) -> dict[frozenset[int], dict[tuple[str, ...], str]]:
-        """Templated names, by which segments are filled in, then by what the others are."""
+        """Templated workload names, by the positions of their `${...}`, then by their fixed segments."""
         found: dict[frozenset[int], dict[tuple[str, ...], str]] = defaultdict(dict)
         for source, entries in self._entries.items():
             for name in (entry.workload for entry in entries if "${" in entry.workload):

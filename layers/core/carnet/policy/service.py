@@ -1,4 +1,8 @@
-"""Applying a policy. The head is written last, so an apply that is refused or fails changes nothing."""
+"""Applying a policy.
+
+The head is written last, so if an apply is refused or fails, the current policy stays in force. A failed
+apply may already have stored the new policy in the bucket, and made an X.509 root.
+"""
 
 import re
 from collections.abc import Callable
@@ -43,7 +47,7 @@ class PolicyService:
         if earlier is None:
             raise Refusal(Code.NOT_FOUND, "there is no earlier policy to go back to")
         compiled = unpack(_stored(call, earlier, history))
-        # "The one before" means nothing if another operator applies one meanwhile.
+        # Fail if another operator applies a policy meanwhile: "the previous version" would then be different.
         return self._put_in_force(call, compiled, request, request.if_version or head.version)
 
     def _put_in_force(

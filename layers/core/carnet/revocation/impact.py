@@ -20,7 +20,7 @@ def covered_identities(index: PolicyIndex, block: Block, seen: Attributes) -> It
     workloads = index.policy.workloads
     if block.kind in ("workload", "identity"):
         name, _, only = block.name.rpartition("/") if block.kind == "identity" else (block.name, "", "")
-        if written := index.written_as(name):
+        if written := index.declared_name(name):
             filled = zip(written.split("/"), name.split("/"), strict=True)
             values: Attributes = {key: value for segment, value in filled for key in placeholders(segment)}
             identities = workloads[written].identities
@@ -48,7 +48,10 @@ def aws_role_of(identity: BaseIdentity, values: Attributes) -> str | None:
 
 
 def _may_be_an_agent(policy: Policy, source: str, known: Attributes) -> bool:
-    """Blocking an agent's evidence blocks the agent, which may hold any scheduler's allocations."""
+    """Whether a caller of `source` with the `known` attributes could attest as a host's agent.
+
+    Blocking it would then block that agent, which may have credentials for any scheduler's allocations.
+    """
     reporters = policy.reporting_attestors
     return any(
         isinstance(attestor, JwtAttestor) and attestor.source == source and _may_match(attestor.where, known)

@@ -64,9 +64,8 @@ def block(call: OperatorCall, request: BlockRequest) -> RevocationImpact:
     until_committed(attempt)
     result = _impact(call, index, covering, seen)
     if covered.kind in ("source", "key", "token"):
-        return replace(
-            result, known=not unknown_key
-        )  # a source was checked above, and tokens are never stored
+        # Only a key can be unknown: `_check_block` has found the source, and tokens are never stored.
+        return replace(result, known=not unknown_key)
     return result
 
 
@@ -98,7 +97,10 @@ def _commit_with_head(call: OperatorCall, write: Write, head: PolicyHead | None)
 
 
 def _check_block(index: PolicyIndex, request: BlockRequest) -> None:
-    """Refuses a block that could never match, since the operator would believe that it works."""
+    """Refuses a malformed block or an unknown source: it would never match, and the operator would not know.
+
+    A workload or an identity that is not in the policy is accepted.
+    """
     kind, name, member = request.block.kind, request.block.name, request.block.member
     if (
         len(name) > MAX_SPIFFE_ID
@@ -154,5 +156,5 @@ def _recently_in_force(call: OperatorCall, index: PolicyIndex) -> tuple[list[Pol
             call.head.policies.policy_index(version) for version in list(versions)[:VERSIONS_CONSULTED]
         ]
     except Unavailable:
-        return [], False  # the revocation holds, so it must not look as if it failed
+        return [], False  # the stop or block is already written, so do not report a failure
     return indexes, len(versions) <= VERSIONS_CONSULTED

@@ -37,7 +37,7 @@ class AwsSource(TokenSource, tag="aws"):
     def check_caller(self, attributes: Attributes) -> None:
         return None
 
-    def own_id_names_one_run(self, allocation: str) -> bool:
+    def default_id_is_single_run(self, allocation: str) -> bool:
         """An EC2 instance ends, but a role is used again."""
         return ":instance/" in allocation
 

@@ -1,4 +1,4 @@
-"""What every type of source must say. Code outside this folder asks these classes, and never names a type.
+"""The interface that every type of source implements. Code outside this folder uses no particular type.
 
 An abstract member has no default, and each type is `@final`, so mypy fails a type that leaves one out.
 """
@@ -57,21 +57,21 @@ class Source(Strict):
     @property
     @abstractmethod
     def stable_attributes(self) -> Sequence[str]:
-        """See `SourceFacts`."""
+        """The attributes that are the same in every token of one allocation."""
 
     @property
     @abstractmethod
     def guards(self) -> Sequence[Guard]:
-        """See `Guard`."""
+        """The dangerous attribute values that a rule matches only if it lists them."""
 
     @property
     @abstractmethod
     def always_contains(self) -> Mapping[str, str]:
-        """See `SourceFacts`."""
+        """For some attributes, a character that is in every value. See `SourceFacts`."""
 
     @abstractmethod
-    def names_one_run(self, allocation: str) -> bool:
-        """Whether this allocation id may be stopped. A stop is final, so no later run may have this id."""
+    def is_single_run_id(self, allocation: str) -> bool:
+        """Whether no later run can have this allocation id. A stop is final, so it needs such an id."""
 
     @abstractmethod
     def check_settings(self, path: DataPath) -> Problems:
@@ -80,7 +80,7 @@ class Source(Strict):
     @classmethod
     @abstractmethod
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
-        """A warning for a value in a rule that this platform never sends, if this is one."""
+        """A warning if a rule expects a `value` that this platform never sends. Otherwise None."""
 
 
 class TokenSource(Source, kw_only=True):
@@ -126,8 +126,8 @@ class TokenSource(Source, kw_only=True):
         """Raises `Refusal` for a verified token that this source must not accept, whatever the rules say."""
 
     @abstractmethod
-    def own_id_names_one_run(self, allocation: str) -> bool:
-        """`names_one_run`, for an id that was made from `facts.allocation_from`."""
+    def default_id_is_single_run(self, allocation: str) -> bool:
+        """`is_single_run_id` for a source that does not set `allocation`, and so uses `allocation_from`."""
 
     # Which tokens are this source's
 
@@ -137,7 +137,10 @@ class TokenSource(Source, kw_only=True):
 
     @property
     def selectors(self) -> list[str]:
-        """What, together with the audience, leads a token to this source. No two sources may share both."""
+        """The values, normally issuers, that select this source for a token, together with `audience`.
+
+        No two sources may have the same selector and the same audience.
+        """
         return self.issuers
 
     def is_issuer_of(self, claims: RegisteredClaims) -> bool:
@@ -188,13 +191,13 @@ class TokenSource(Source, kw_only=True):
         wanted = " or ".join(" and ".join(group) for group in groups)
         raise Refusal(Code.INVALID_ATTRIBUTE, f"the token has no {wanted} to name its allocation")
 
-    def names_one_run(self, allocation: str) -> bool:
+    def is_single_run_id(self, allocation: str) -> bool:
         if not self.allocation:
-            return self.own_id_names_one_run(allocation)
+            return self.default_id_is_single_run(allocation)
         if (pointer := self.attributes.get(self.allocation)) is None:
             return self.allocation in self.facts.run_ids
         built_in = {"/sub": "sub"} | {at: name for name, at in self.facts.attributes.items()}
-        # If Carnet does not know the claim, it believes the policy: `allocation` is meant to name one run.
+        # Carnet knows nothing about a custom claim, so it assumes that the policy chose a single-run id.
         return pointer not in built_in or built_in[pointer] in self.facts.run_ids
 
     def check_ids_for_bridge(self, path: DataPath) -> Problems:

@@ -13,7 +13,7 @@ class Guard(NamedTuple):
 
     attribute: str
     value: str
-    callers: str  # what to call those who have it, as in "a pull_request_target run"
+    callers: str  # how a message describes such a caller, as in "a pull_request_target run"
     warning: str  # for a rule that does name it
 
     def is_named_by(self, where: Where) -> bool:
@@ -30,8 +30,8 @@ class OwnerIds(NamedTuple):
     attributes: tuple[str, ...]
     how_to_find: str
 
-    def name_given_for_number(self, attribute: str, value: str | Glob) -> str | None:
-        """A warning, for a platform whose owner ids are numbers."""
+    def warn_if_not_numeric(self, attribute: str, value: str | Glob) -> str | None:
+        """For a platform whose owner ids are numbers: a warning if a rule gives a name as an owner id."""
         if attribute in self.attributes and isinstance(value, str) and not value.isdecimal():
             return f"{quoted(value)} is a name, where an id belongs: give the number"
         return None
@@ -44,7 +44,7 @@ class HostedIssuer(NamedTuple):
     """An issuer that anyone can get tokens from. A source with it needs owner ids, whatever its type."""
 
     url: str
-    misspellings: tuple[str, ...]  # what people write for it, and no token has
+    misspellings: tuple[str, ...]  # wrong URLs that people often write for it
     default_audience_prefixes: tuple[str, ...]  # `carnet init` avoids an audience that starts with one
 
 
@@ -73,7 +73,8 @@ class SourceFacts:
     guards: Sequence[Guard]
     # Audiences that the platform puts in tokens for some other service, each with that service's name.
     default_audiences: Mapping[str, str]
-    # Attributes whose every value holds a certain character, so that some templates can never take them.
+    # For some attributes, a character that is in every value, such as the `/` in a repository's name.
+    # Using one in a template that forbids the character gives a warning.
     always_contains: Mapping[str, str]
     # How a workload asks the platform for a token with the audience `{}`, for `carnet explain`.
     how_to_set_audience: str

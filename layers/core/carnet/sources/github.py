@@ -65,7 +65,7 @@ class GitHubSource(TokenSource, tag="github", kw_only=True):
     def check_caller(self, attributes: Attributes) -> None:
         return None
 
-    def own_id_names_one_run(self, allocation: str) -> bool:
+    def default_id_is_single_run(self, allocation: str) -> bool:
         return True
 
     def check_settings(self, path: DataPath) -> Problems:
@@ -74,7 +74,7 @@ class GitHubSource(TokenSource, tag="github", kw_only=True):
     @classmethod
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
         if attribute != "ref":
-            return cls.facts.owner_ids.name_given_for_number(attribute, value)
+            return cls.facts.owner_ids.warn_if_not_numeric(attribute, value)
         if isinstance(value, str) and not value.startswith("refs/"):
             return f"GitHub gives a ref in full: write {quoted(f'refs/heads/{value}')}"
         if isinstance(value, Glob) and not "refs/".startswith(value.glob.partition("*")[0][:5]):

@@ -44,7 +44,7 @@ class GitLabSource(TokenSource, tag="gitlab", kw_only=True):
     def check_caller(self, attributes: Attributes) -> None:
         return None
 
-    def own_id_names_one_run(self, allocation: str) -> bool:
+    def default_id_is_single_run(self, allocation: str) -> bool:
         return True
 
     def check_settings(self, path: DataPath) -> Problems:
@@ -54,7 +54,7 @@ class GitLabSource(TokenSource, tag="gitlab", kw_only=True):
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
         if attribute == "ref" and isinstance(value, str) and value.startswith(("refs/heads/", "refs/tags/")):
             return "GitLab's `ref` is the short name, such as main: match `ref_path` instead"
-        return cls.facts.owner_ids.name_given_for_number(attribute, value)
+        return cls.facts.owner_ids.warn_if_not_numeric(attribute, value)
 
     @classmethod
     def recognise(cls, claims: Claims, registered: RegisteredClaims) -> Recognised | None:

@@ -18,7 +18,7 @@ from carnet.sources.facts import (
     SourceFacts,
     Starter,
 )
-from carnet.sources.problems import audience_of_another
+from carnet.sources.problems import foreign_audience_warning
 
 _API = "the Kubernetes API"
 _SECRET_TOKEN_CLAIM = "kubernetes.io/serviceaccount/namespace"  # only in the old tokens that Secrets hold
@@ -73,14 +73,14 @@ class KubernetesSource(TokenSource, tag="kubernetes", kw_only=True):
             fix = "bind it, or set allow_unbound on the source"
             raise Refusal(Code.INVALID_ATTRIBUTE, f"the token has no pod_uid to tie it to a pod: {fix}")
 
-    def own_id_names_one_run(self, allocation: str) -> bool:
+    def default_id_is_single_run(self, allocation: str) -> bool:
         return not allocation.startswith("system:serviceaccount:")
 
     def check_settings(self, path: DataPath) -> Problems:
         yield from self.check_ids_for_bridge(path)
         # An API server's own audience is its issuer, unless it was given another.
         if self.audience in self.issuers and self.audience not in self.facts.default_audiences:
-            yield audience_of_another((*path, "audience"), _API)
+            yield foreign_audience_warning((*path, "audience"), _API)
         if self.app_label is not None:
             yield from check_syntax((*path, "app_label"), self.app_label, _LABEL_KEY, "a Kubernetes label")
 
@@ -101,7 +101,7 @@ class KubernetesSource(TokenSource, tag="kubernetes", kw_only=True):
             return Recognised()
         if "warnafter" in binding and (registered.exp or 0) - (registered.iat or 0) > MAX_PLATFORM_TOKEN_LIFE:
             problem = (
-                "Kubernetes stretches the pod's default token, and any other asked for 3607 s, to a year"
+                "Kubernetes extends the pod's default token, and any token requested for 3607 s, to a year"
             )
             return Recognised(problems=[f"{problem}: {_PROJECT_A_TOKEN}, and another `expirationSeconds`"])
         return Recognised(settings={} if "pod" in binding else {"allow_unbound": True})

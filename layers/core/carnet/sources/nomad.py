@@ -38,7 +38,7 @@ class NomadSource(TokenSource, tag="nomad"):
     def check_caller(self, attributes: Attributes) -> None:
         return None
 
-    def own_id_names_one_run(self, allocation: str) -> bool:
+    def default_id_is_single_run(self, allocation: str) -> bool:
         return True
 
     def check_settings(self, path: DataPath) -> Problems:

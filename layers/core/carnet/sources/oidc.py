@@ -32,7 +32,7 @@ class OidcSource(TokenSource, tag="oidc"):
     def check_caller(self, attributes: Attributes) -> None:
         return None
 
-    def own_id_names_one_run(self, allocation: str) -> bool:
+    def default_id_is_single_run(self, allocation: str) -> bool:
         """The next run may have the same `sub`."""
         return False
 

@@ -27,5 +27,5 @@ def unknown_attribute(path: DataPath, source_name: str, source: Source, name: st
     return Problem(path, f"the source {quoted(source_name)} has no attribute {quoted(name)}: {fix}")
 
 
-def audience_of_another(path: DataPath, service: str) -> Problem:
+def foreign_audience_warning(path: DataPath, service: str) -> Problem:
     return warning(path, f"tokens meant for {service} would work here too: use an audience such as carnet")

@@ -30,7 +30,7 @@ class SchedulerSource(Source, tag="scheduler"):
     def has_attribute(self, name: str) -> bool:
         return name in self.attributes
 
-    def names_one_run(self, allocation: str) -> bool:
+    def is_single_run_id(self, allocation: str) -> bool:
         return True
 
     def check_settings(self, path: DataPath) -> Problems:

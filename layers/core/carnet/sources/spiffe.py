@@ -19,7 +19,7 @@ from carnet.sources.facts import (
 
 @final
 class SpiffeSource(TokenSource, tag="spiffe", kw_only=True):
-    """One SPIFFE trust domain. A token's `sub` leads it here, because a JWT-SVID may have no `iss`."""
+    """One SPIFFE trust domain. It is selected by a token's `sub`, because a JWT-SVID may have no `iss`."""
 
     trust_domain: Annotated[str, described("The trust domain of the JWT-SVIDs to accept.")]
 
@@ -64,7 +64,7 @@ class SpiffeSource(TokenSource, tag="spiffe", kw_only=True):
     def check_caller(self, attributes: Attributes) -> None:
         return None
 
-    def own_id_names_one_run(self, allocation: str) -> bool:
+    def default_id_is_single_run(self, allocation: str) -> bool:
         """Every run of a workload has the same SPIFFE ID."""
         return False
 

@@ -1,6 +1,6 @@
 """The head: three small items that say whether anything a function has cached is out of date.
 
-Every authenticated request reads it consistently, so a stop, block or new policy holds from the next request.
+Every authenticated request reads it consistently, so a stop, block or new policy applies from the next one.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -60,7 +60,7 @@ class Head:
     ) -> tuple[T, HeadState, Snapshot]:
         """Runs `verify` against the cached state, then reads the head and the items that `verify` names.
 
-        If the head has changed, `verify` runs again. So its result always holds under the returned state,
+        If the head has changed, `verify` runs again. So its result is always valid for the returned state,
         and a request with a current cache costs one read. If `verify` fails, the head is read at most once
         in `RECHECK_INTERVAL`, in case the failure came from an old cache.
         """

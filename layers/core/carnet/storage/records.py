@@ -72,7 +72,7 @@ class SourceKeys(Record, kw_only=True):
 
 
 class Heartbeat(Record, kw_only=True):
-    """When a source's reporter last called."""
+    """When a source's reporter last pushed keys or sent a report, to within `HEARTBEAT_INTERVAL`."""
 
     source: str
     agent_id: str
@@ -85,7 +85,7 @@ class Allocation(Record, kw_only=True):
     status: Literal["running", "stopped"]
     since: int
     attributes: Attributes = {}
-    workload: str | None = None  # the one that it was first seen as
+    workload: str | None = None  # the workload of its first granted request
     agent: str | None = None  # the handle of the agent that it is placed on
     reported_at: float = 0
     stopped_by: str | None = None

@@ -1,4 +1,8 @@
-"""The DynamoDB table, as typed records. Every read is consistent, and every write says what it replaces."""
+"""The DynamoDB table, as typed records.
+
+Every write is conditional on the record that it replaces. Every read is strongly consistent, except
+`Table.running`, which queries an index.
+"""
 
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -85,7 +89,7 @@ def delete(key: ItemKey[R], record: R, *, now: float) -> Write:
 
 
 def unchanged(key: ItemKey[R], record: R | None, *, now: float) -> Write:
-    """Let the other writes of a transaction through only if the table still holds `record`."""
+    """A condition check: the transaction commits only if the table still holds `record`."""
     return Write("ConditionCheck", {"Key": key.item, **_condition(record, now)})
 
 
@@ -99,7 +103,7 @@ class Table:
         return self.read([key], now)[key]
 
     def read(self, keys: Iterable[ItemKey[Record]], now: float) -> Snapshot:
-        """One request for up to 100 keys. Every key is answered, or the whole read fails."""
+        """Makes one request for each 100 keys. If any key cannot be read, the whole read fails."""
         wanted = {(key.pk, key.sk): key for key in keys}
         ordered = list(wanted.values())
         records: dict[ItemKey[Record], Any] = dict.fromkeys(ordered)
@@ -131,7 +135,7 @@ class Table:
     def page(
         self, schema: type[R], pk: str, now: float, *, after: str | None = None, limit: int = 500
     ) -> tuple[list[R], str | None]:
-        """Records of one partition, and the sort key to go on after, if there may be more."""
+        """Records of one partition, and the `after` for the next page, if there may be one."""
         start = ItemKey(schema, pk, after).item if after else None
         records, last = self._query(schema, "pk", pk, now, start, Limit=limit, ConsistentRead=True)
         return records, last and last["sk"]["S"]
@@ -190,7 +194,7 @@ class Table:
 
 
 def _read_as_plain_json(response_dict: Any, customized_response_dict: Any, **_: object) -> None:
-    """Our items are all text, so botocore's walk over each attribute changes nothing, and it is slow."""
+    """Skips botocore's slow parser. It would change nothing, since no item has a binary attribute."""
     if response_dict["status_code"] == 200:
         customized_response_dict.update(msgspec.json.decode(response_dict["body"]))
         response_dict["body"] = b"{}"

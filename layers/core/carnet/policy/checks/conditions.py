@@ -63,7 +63,10 @@ def _required_owner_ids(source: TokenSource) -> set[OwnerIds]:
 
 
 def _pins(source: TokenSource, owner_ids: OwnerIds, attribute: str, value: Value) -> bool:
-    """An attribute that the policy declares counts by the claim that it points to, and not by its name."""
+    """Whether this condition matches an owner id exactly.
+
+    For an attribute that the policy declares, the claim that it points to is checked, and its name is not.
+    """
     pointer = source.attributes.get(attribute)
     claim = attribute if pointer is None else pointer.removeprefix("/")
     return claim in owner_ids.attributes and not any(isinstance(one, Glob) for one in alternatives(value))
@@ -92,7 +95,7 @@ def _syntax_mistake(attribute: str, value: str | Glob) -> str | None:
     if text.startswith("!"):
         return "! is plain text here: to leave callers out, use `except`"
     if "," in text and attribute not in _MAY_HOLD_COMMAS:
-        return f"{quoted(text)} is one value, comma and all: put several in [ ]"
+        return f"{quoted(text)} is one value, including the comma: put several in [ ]"
     if not isinstance(value, Glob):
         return f"* is plain text here: for a pattern, write {{glob: {quoted(text)}}}" if "*" in text else None
     if special := set(text) & set("?[{^"):

@@ -22,7 +22,7 @@ from carnet.sources.base import (
 )
 from carnet.sources.claims import pointer_to
 from carnet.sources.key_settings import DiscoveryKeys, InlineKeys, PushedKeys, UrlKeys
-from carnet.sources.problems import audience_of_another, check_attribute_name, unknown_attribute
+from carnet.sources.problems import check_attribute_name, foreign_audience_warning, unknown_attribute
 from carnet.sources.registry import TOKEN_SOURCE_TYPES
 
 MAX_ISSUERS = 32
@@ -113,7 +113,7 @@ def _hosted_issuer_mistake(issuer: str, source: TokenSource) -> str | None:
 def _check_audience(path: DataPath, source: TokenSource) -> Problems:
     yield from check_exact(path, source.audience)
     if service := AUDIENCES_OF_OTHERS.get(source.audience):
-        yield audience_of_another(path, service)
+        yield foreign_audience_warning(path, service)
 
 
 def _check_keys(path: DataPath, source: TokenSource, own_issuer: str | None) -> Problems:
