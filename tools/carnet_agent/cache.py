@@ -115,8 +115,9 @@ class Subscriber(Protocol):
     def credential_withdrawn(self, entry: CacheEntry, reason: Refusal) -> None:
         """The broker denied the identity, because of a stop, a block, a ban or the policy.
 
-        Called at each denial, but not for an outage or a platform token that fails verification. It applies
-        until the next `credential_renewed`.
+        Called at each denial, but not for an outage or a platform token that fails verification. The entry
+        keeps its credential, so `credential_renewed` may bring the same one again, after a restart or with a
+        new bundle. Only a different `signed` shows that the broker has issued again.
         """
 
     def workload_removed(self, allocation: AllocationId) -> None:

@@ -173,6 +173,11 @@ class HttpClient:
             raise Unavailable(
                 f"{self._service} could not be reached: {_cause(error)}", retry_after=0
             ) from None
+        except ValueError:  # its text quotes the header, which is a secret
+            message = (
+                f"the credentials for {self._service} hold a line break, or a character that is not ASCII"
+            )
+            raise Refusal(Code.INVALID_REQUEST, message) from None
         if len(received) > MAX_REPLY:
             response.close()
             raise Unavailable(f"{self._service} sent more than {MAX_REPLY // MIB} MiB")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 import boto3
 from botocore.auth import SigV4Auth
@@ -41,8 +42,6 @@ class Operator:
             raise CommandError(f"the AWS settings cannot be used: {error}") from None
         in_url = _REGION_IN_URL.search(self.url)
         self.region = in_url[1] if in_url else self.session.region_name
-        ca_file = get_cert_path(self.session._session.get_config_variable("ca_bundle") or True)
-        self._broker = Broker(self.url, ca_file=ca_file, proxies=get_environ_proxies(self.url))
 
     def call(self, route: Route[Body, Result], body: Body | None = None, **query: str | None) -> Result:
         """Raises `BrokerError` if the broker answers with an error, and `CommandError` for other failures."""
@@ -60,6 +59,14 @@ class Operator:
         """The policy in force, or an earlier version."""
         reply = self.call(routes.GET_POLICY, version=version)
         return PolicyIndex(unpack(reply.policy), reply.version)
+
+    @cached_property
+    def _broker(self) -> Broker:
+        """Made at the first call, so that `doctor` reports a wrong CA file as one of its findings."""
+        ca_file = get_cert_path(self.session._session.get_config_variable("ca_bundle") or True)
+        proxies = get_environ_proxies(self.url)
+        proxies.pop("all", None)  # boto3 ignores ALL_PROXY
+        return Broker(self.url, ca_file=ca_file, proxies=proxies)
 
     def _signature(self, request: Outgoing) -> Mapping[str, str]:
         credentials = self.session.get_credentials()
@@ -81,7 +88,11 @@ class Operator:
                 f"API Gateway refused the call (403): the credentials must be current, for {self.region}, "
                 "and allowed execute-api:Invoke on this route"
             )
-        return CommandError(failure.message)
+        if status := failure.detail.get("status"):
+            return CommandError(
+                f"{self.url} answered {status}, but not as Carnet does: check the URL, or try again"
+            )
+        return CommandError(f"could not call {self.url}: {failure.message}")
 
 
 def require_operator(url: str | None, advice: str) -> Operator:
