@@ -90,10 +90,9 @@ def measure(built: Path, folder: Path) -> dict[str, float]:
             "exchange_10k_cpu_ms": warm(EXCHANGE, LARGE, quick, exchange),
             "floor_cpu_ms": warm(FLOOR, SMALL, quick, bare),
             "vault_cpu_ms": (vault_pid, vault_exchange),
-            **{
-                f"cpu_without_{name}_ms": warm(WITHOUT, SMALL, quick, exchange, [("BENCH_WITHOUT", name)])
-                for name in ("plain_json", "skipped_validation")
-            },
+            "cpu_without_plain_json_ms": warm(
+                WITHOUT, SMALL, quick, exchange, [("BENCH_WITHOUT", "plain_json")]
+            ),
         }
         by_time = {
             "warm_ms": by_cpu["exchange_cpu_ms"][1],

@@ -21,9 +21,5 @@ match os.environ["BENCH_WITHOUT"]:
     case "plain_json":
         table: Any = import_module("carnet.storage.table")
         table._read_as_plain_json = lambda **_: None
-    case "skipped_validation":
-        aws: Any = import_module("carnet.runtime.aws")
-        config = aws.Config
-        aws.Config = lambda **options: config(**options | {"parameter_validation": True})
 
 handler = import_module("functions.exchange.app").handler

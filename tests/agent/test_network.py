@@ -5,12 +5,12 @@ import json
 import socket
 import ssl
 from contextlib import suppress
-from dataclasses import replace
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 from threading import Thread
 from urllib.parse import parse_qs
 
 import pytest
+from msgspec.structs import replace
 
 from carnet.api import routes
 from carnet.common.errors import Refusal, Unavailable

@@ -3,8 +3,6 @@
 One transaction marks the evidence as used and reserves the agent's ID.
 """
 
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
 from carnet.agents import agent_ids
@@ -21,6 +19,7 @@ from carnet.api.schemas.public import AttestReply, AttestRequest
 from carnet.authn.authenticator import Authenticator
 from carnet.authn.proofs import Proof
 from carnet.common.errors import Code, Refusal, quoted
+from carnet.common.schema import Frozen
 from carnet.policy.model import JwtAttestor
 from carnet.storage import layout
 from carnet.storage.head import HeadState
@@ -28,8 +27,7 @@ from carnet.storage.records import Agent, AgentIdClaim, Evidence, Record
 from carnet.storage.table import ItemKey, Snapshot, Write, put, until_committed
 
 
-@dataclass(frozen=True)
-class _CheckedEvidence:
+class _CheckedEvidence(Frozen):
     """Evidence, after the checks that do not need the table.
 
     For a join token, only `handle` is set: the rest is in the table.

@@ -1,7 +1,6 @@
 """The admin function's router. It refuses everyone but operators, before any handler runs."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -13,6 +12,7 @@ from carnet.api.router import Router
 from carnet.api.schemas.admin import StackInfo
 from carnet.api.schemas.audit import AuditRecord
 from carnet.authn.operators import require_operator
+from carnet.common.schema import Frozen
 from carnet.policy.index import PolicyIndex
 from carnet.runtime.settings import Settings
 from carnet.storage import layout
@@ -30,8 +30,7 @@ class AdminSettings(Settings, frozen=True, kw_only=True):
     aws_timeout: float = 5.0  # an operator waits longer than an SDK, and a policy can be large
 
 
-@dataclass(frozen=True)
-class OperatorCall:
+class OperatorCall(Frozen):
     """One request by an operator who has been authorized."""
 
     head: Head

@@ -1,12 +1,12 @@
 """What the route table says about one route."""
 
 import re
-from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 from urllib.parse import quote
 
 from carnet.common.errors import Code
 from carnet.common.limits import MAX_BODY
+from carnet.common.schema import Frozen
 
 Body = TypeVar("Body")
 Result = TypeVar("Result")
@@ -23,8 +23,7 @@ class NoBody:
     """The `body` of a route that takes none."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Route(Generic[Body, Result]):
+class Route(Frozen, Generic[Body, Result], kw_only=True):
     key: str  # the method and path, as in template.yaml and in an event's `routeKey`
     name: str  # OpenAPI's `operationId`
     summary: str

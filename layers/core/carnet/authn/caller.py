@@ -1,9 +1,7 @@
 """An authenticated caller. In a function, only `tokens.verify` and `agents.rules.caller_for` make one."""
 
-from dataclasses import dataclass
-
 from carnet.common.conditions import Attributes
-from carnet.common.schema import Lenient
+from carnet.common.schema import Frozen, Lenient
 
 
 class Via(Lenient):
@@ -14,8 +12,7 @@ class Via(Lenient):
     agent: str | None = None  # the agent's handle
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(Frozen):
     """One allocation of one source, and what that source says about it."""
 
     source: str

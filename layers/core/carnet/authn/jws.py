@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
 from typing import Any, Self
 
 from jwt.utils import base64url_decode
@@ -10,7 +9,7 @@ from jwt.utils import base64url_decode
 from carnet.authn.key_sets import ALGORITHMS, KeySet, VerificationKey
 from carnet.common.errors import Code, Refusal, quoted
 from carnet.common.limits import KIB, MAX_TOKEN
-from carnet.common.schema import Lenient, decode_json
+from carnet.common.schema import Frozen, Lenient, decode_json
 
 _COMPACT = re.compile(r"([\w-]+)\.([\w-]+)\.([\w-]*)", re.ASCII)
 
@@ -23,12 +22,15 @@ class Header(Lenient):
     crit: Any = None
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class UnverifiedToken:
+class UnverifiedToken(Frozen):
     header: Header
     claims: dict[str, Any]
     signed_part: bytes
     signature: bytes
+
+    def __repr__(self) -> str:
+        """Leaves out the fields, from which the token could be put together again."""
+        return "UnverifiedToken(...)"
 
     @classmethod
     def parse(cls, text: str) -> Self:

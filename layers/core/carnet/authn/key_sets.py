@@ -1,7 +1,5 @@
 """Parses the key sets of sources. A key that Carnet cannot use is skipped, and the others still work."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import msgspec
@@ -10,7 +8,7 @@ from jwt import PyJWTError, get_algorithm_by_name
 from carnet.api.schemas.discovery import JwkSet
 from carnet.common.errors import Code, Refusal
 from carnet.common.limits import KIB, MAX_KEY_SET
-from carnet.common.schema import Lenient, decode_json
+from carnet.common.schema import Frozen, Lenient, decode_json
 
 # Each algorithm that we accept, and the keys that it fits. Neither `none` nor HMAC is here.
 _RSA: set[tuple[str, str | None]] = {("RSA", None)}
@@ -35,8 +33,7 @@ class _Jwk(Lenient):
     crv: str | None = None
 
 
-@dataclass(frozen=True)
-class VerificationKey:
+class VerificationKey(Frozen):
     kid: str | None
     algorithms: frozenset[str]
     public_key: Any
@@ -48,8 +45,7 @@ class VerificationKey:
         return bool(get_algorithm_by_name(algorithm).verify(message, self.public_key, signature))
 
 
-@dataclass(frozen=True)
-class KeySet:
+class KeySet(Frozen):
     keys: tuple[VerificationKey, ...] = ()
     has_secrets: bool = False  # the document held a private or symmetric key
 
@@ -73,7 +69,7 @@ class KeySet:
     def kids(self) -> list[str]:
         return [key.kid for key in self.keys if key.kid]
 
-    @cached_property
+    @property
     def json(self) -> str:
         return msgspec.json.encode({"keys": [key.jwk for key in self.keys]}).decode()
 

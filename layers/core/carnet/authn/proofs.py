@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
 
 import msgspec
 from jwt.utils import base64url_encode
@@ -12,7 +11,7 @@ from carnet.authn.jws import UnverifiedToken
 from carnet.authn.key_sets import VerificationKey, read_key
 from carnet.common.errors import Code, Refusal
 from carnet.common.limits import CLOCK_SKEW, PROOF_LIFE
-from carnet.common.schema import Lenient
+from carnet.common.schema import Frozen, Lenient
 
 _HANDLE = re.compile("[0-9a-f]{64}")
 
@@ -27,8 +26,7 @@ class _Claims(Lenient):
     exp: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Proof:
+class Proof(Frozen):
     """A verified proof: the holder of `key` made this request. Whether that is an agent is checked later."""
 
     key: str  # the public key's thumbprint

@@ -23,6 +23,11 @@ class Lenient(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """For replies and stored items. An unknown field is ignored, since a later release may add some."""
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
+class Frozen(msgspec.Struct, frozen=True):
+    """For values that never leave the process. A frozen dataclass would add a millisecond to each start."""
+
+
 def described(text: str) -> msgspec.Meta:
     """Documents a field of a policy. `carnet policy schema` gives the text to editors."""
     return msgspec.Meta(description=text)

@@ -11,7 +11,7 @@ from carnet.api import routes
 from carnet.common import names
 from carnet.common.errors import Code, Refusal, quoted
 from carnet.common.limits import HOUR, MAX_TTL, MINUTE
-from carnet.common.names import syntax
+from carnet.common.names import Syntax
 from carnet.common.problems import DataPath, Problem, Problems, warning
 from carnet.common.schema import Strict, decode_json, described
 from carnet.common.templates import Values, placeholders, render_whole
@@ -48,19 +48,19 @@ class Partition(NamedTuple):
 PARTITIONS = {"aws-cn": Partition("cn-", "cn-north-1"), "aws-us-gov": Partition("us-gov-", "us-gov-west-1")}
 
 _IAM_CHARACTER = "[a-zA-Z0-9_+=,.@-]"
-_ROLE_NAME = syntax(f"{_IAM_CHARACTER}{{1,64}}", "1 to 64 letters, digits and _ + = , . @ -")
-_SOURCE_IDENTITY = syntax(f"{_IAM_CHARACTER}{{2,64}}", "2 to 64 letters, digits and _ + = , . @ -")
-_TAG_KEY = syntax(
+_ROLE_NAME = Syntax(f"{_IAM_CHARACTER}{{1,64}}", "1 to 64 letters, digits and _ + = , . @ -")
+_SOURCE_IDENTITY = Syntax(f"{_IAM_CHARACTER}{{2,64}}", "2 to 64 letters, digits and _ + = , . @ -")
+_TAG_KEY = Syntax(
     r"(?![aA][wW][sS]:)[\w .:/=+@-]{1,128}", "1 to 128 letters, digits, spaces and _ . : / = + - @"
 )
-_TAG_VALUE = syntax(r"[\w .:/=+@-]{0,256}", "up to 256 letters, digits, spaces and _ . : / = + - @")
-_ROLE_PREFIX = syntax(
+_TAG_VALUE = Syntax(r"[\w .:/=+@-]{0,256}", "up to 256 letters, digits, spaces and _ . : / = + - @")
+_ROLE_PREFIX = Syntax(
     "arn:aws(-[a-z]+)*:iam::[0-9]{12}:role(/[!-~]{1,510})?", "arn:aws:iam::ACCOUNT:role/NAME, with 12 digits"
 )
-_REGION = syntax("[a-z]{2,4}(-[a-z]+){1,3}-[0-9]{1,2}", "a region's code, such as eu-west-1")
+_REGION = Syntax("[a-z]{2,4}(-[a-z]+){1,3}-[0-9]{1,2}", "a region's code, such as eu-west-1")
 # With `sts_endpoint`, the store has its own ways to name roles and regions.
-_STORE_ROLE = syntax("arn:[!-~]{1,2044}", "the role's ARN, from arn:, with no space")
-_STORE_REGION = syntax("[a-zA-Z0-9_-]{1,64}", "letters, digits, _ and -")
+_STORE_ROLE = Syntax("arn:[!-~]{1,2044}", "the role's ARN, from arn:, with no space")
+_STORE_REGION = Syntax("[a-zA-Z0-9_-]{1,64}", "letters, digits, _ and -")
 _LATIN_1 = re.compile("[\t\n\r -\xff]*")
 _IAM_VARIABLE = re.compile(r".*:.*|[*?$]")
 

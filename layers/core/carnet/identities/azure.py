@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Self, final
 
 from carnet.common.limits import DAY
-from carnet.common.names import syntax
+from carnet.common.names import Syntax
 from carnet.common.problems import DataPath, Problems
 from carnet.common.schema import described
 from carnet.common.templates import Values
@@ -25,9 +25,9 @@ from carnet.identities.template_checks import TemplateChecker
 ENTRA_AUDIENCE = "api://AzureADTokenExchange"
 
 _GUID = "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-_TENANT = syntax(rf"{_GUID}|[a-zA-Z0-9-]+(\.[a-zA-Z0-9-]+)+", "the directory's GUID or one of its domains")
-_CLIENT = syntax(_GUID, "the GUID of the application or managed identity")
-_SCOPE = syntax(r"[!-~]+/\.default", "one resource, followed by /.default")
+_TENANT = Syntax(rf"{_GUID}|[a-zA-Z0-9-]+(\.[a-zA-Z0-9-]+)+", "the directory's GUID or one of its domains")
+_CLIENT = Syntax(_GUID, "the GUID of the application or managed identity")
+_SCOPE = Syntax(r"[!-~]+/\.default", "one resource, followed by /.default")
 
 
 @final

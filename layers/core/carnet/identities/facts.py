@@ -1,12 +1,12 @@
 """The value types that the members of `BaseIdentity` return."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
 from carnet.common.limits import MAX_TTL
 from carnet.common.names import MAX_SPIFFE_ID
+from carnet.common.schema import Frozen
 
 
 class OutputFormat(Enum):
@@ -45,8 +45,7 @@ class TokenService(NamedTuple):
     audience: str  # what the `aud` of a JWT for it starts with
 
 
-@dataclass(frozen=True, kw_only=True)
-class IdentityFacts:
+class IdentityFacts(Frozen, kw_only=True):
     """No field has a default, so a new type has to state each one."""
 
     formats: tuple[OutputFormat, ...]
@@ -66,8 +65,7 @@ class TtlLimits(NamedTuple):
 CARNET_TTL_LIMITS = TtlLimits("Carnet", 1, MAX_TTL)
 
 
-@dataclass(frozen=True)
-class TargetName:
+class TargetName(Frozen):
     """One thing that an identity gives access to, and how to compare it with the name in a query."""
 
     name: str  # may hold `${...}`

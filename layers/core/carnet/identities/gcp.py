@@ -10,7 +10,7 @@ from carnet.api import routes
 from carnet.api.schemas.public import JWT_TYPE
 from carnet.common.errors import quoted
 from carnet.common.limits import HOUR
-from carnet.common.names import syntax
+from carnet.common.names import Syntax
 from carnet.common.problems import DataPath, Problem, Problems, warning
 from carnet.common.schema import described
 from carnet.common.templates import Values, placeholders, render_whole
@@ -36,18 +36,18 @@ GOOGLE_IAM = "https://iamcredentials.googleapis.com"
 _AUDIENCE_PREFIX = "//iam.googleapis.com/"
 
 _POOL_ID = "(?!gcp-)[a-z0-9-]{4,32}"
-_PROVIDER = syntax(
+_PROVIDER = Syntax(
     f"projects/[0-9]{{1,30}}/locations/global/workloadIdentityPools/{_POOL_ID}/providers/{_POOL_ID}",
     "projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/ID, with the project's number "
     "(not its id), and a POOL and ID of 4 to 32 lower-case letters, digits and -, not starting gcp-",
 )
-_ACCOUNT_PART = syntax("[a-z0-9-]+", "lower-case letters, digits and -")
-_ACCOUNT_NAME = syntax(
+_ACCOUNT_PART = Syntax("[a-z0-9-]+", "lower-case letters, digits and -")
+_ACCOUNT_NAME = Syntax(
     "[a-z][a-z0-9-]{4,28}[a-z0-9]",
     "6 to 30 lower-case letters, digits and -, from a letter and not ending in -",
 )
-_ACCOUNT_DOMAIN = syntax(r"[a-z0-9.-]{1,200}\.gserviceaccount\.com", "NAME@PROJECT.iam.gserviceaccount.com")
-_SCOPE = syntax(r"[!#-\[\]-~]+", "one scope for each item, such as https://www.googleapis.com/auth/pubsub")
+_ACCOUNT_DOMAIN = Syntax(r"[a-z0-9.-]{1,200}\.gserviceaccount\.com", "NAME@PROJECT.iam.gserviceaccount.com")
+_SCOPE = Syntax(r"[!#-\[\]-~]+", "one scope for each item, such as https://www.googleapis.com/auth/pubsub")
 
 
 @final

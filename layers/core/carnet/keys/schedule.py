@@ -1,8 +1,7 @@
 """When a key may start signing, when it should stop, and when it may be unpublished."""
 
-from dataclasses import dataclass
-
 from carnet.common.limits import DAY, HOUR, MAX_TTL
+from carnet.common.schema import Frozen
 from carnet.keys.keyring import KINDS, Keyring, SigningKey
 
 # The last thing that a key signed expires a `MAX_TTL` after it retired. The hour is for skew and slow runs.
@@ -13,8 +12,7 @@ ROOT_DUE_BEFORE_END = 60 * DAY  # this long before its certificate ends, a root 
 ROOT_UNUSABLE_BEFORE_END = 7 * DAY  # and this long before, it may no longer sign
 
 
-@dataclass(frozen=True)
-class RotationSchedule:
+class RotationSchedule(Frozen):
     period: int
     prepublication: int
 

@@ -1,10 +1,9 @@
 """Decides whether a caller gets an identity. Requests, `policy test` and `explain` all use it."""
 
-from dataclasses import dataclass
-
 from carnet.api import routes
 from carnet.authn.caller import Caller
 from carnet.common.errors import Code, Refusal, quoted
+from carnet.common.schema import Frozen
 from carnet.common.templates import render_workload
 from carnet.identities.facts import OutputFormat
 from carnet.identities.registry import Identity
@@ -15,8 +14,7 @@ from carnet.revocation.blocks import Block, blocks_on_caller, blocks_on_identity
 RULES_EXAMINED_FOR_AUDIT = 200
 
 
-@dataclass(frozen=True, slots=True)
-class Revocations:
+class Revocations(Frozen):
     """The blocks in force, and whether the caller's allocation is stopped, as this request read them."""
 
     blocks: frozenset[Block]
@@ -26,8 +24,7 @@ class Revocations:
 NOTHING_REVOKED = Revocations(frozenset(), stopped=False)
 
 
-@dataclass(frozen=True, slots=True)
-class Grant:
+class Grant(Frozen):
     """Permission to sign one credential for one caller.
 
     Only `decide` makes one, and the signer takes nothing else.

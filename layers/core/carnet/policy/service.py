@@ -6,12 +6,12 @@ apply may already have stored the new policy in the bucket, and made an X.509 ro
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from carnet.allocations.rules import is_stopped
 from carnet.api.operators import OperatorCall
 from carnet.api.schemas.admin import ApplyReply, ApplyRequest, PolicyChange, PolicyReply, RollbackRequest
 from carnet.common.errors import Code, Refusal, Unavailable, quoted
+from carnet.common.schema import Frozen
 from carnet.identities.facts import OutputFormat
 from carnet.policy.checks import check_policy
 from carnet.policy.compiled import pack, unpack
@@ -26,8 +26,7 @@ PROBLEMS_SHOWN = 10
 _VERSION = re.compile("[0-9a-f]{32}")
 
 
-@dataclass(frozen=True)
-class PolicyService:
+class PolicyService(Frozen):
     """The operator's routes that show, apply and roll back the policy."""
 
     issuer: str

@@ -24,7 +24,7 @@ def client(
         read_timeout=timeout,
         retries={"mode": "standard", "total_max_attempts": attempts},
         max_pool_connections=PARALLEL_CALLS,
-        parameter_validation=False,  # the service validates, and this is a tenth of a call's CPU
+        parameter_validation=False,  # the service validates; another STS may take a role that AWS would not
     )
     with _session_lock:
         return _session().client(service, region_name=region, endpoint_url=endpoint, config=config)

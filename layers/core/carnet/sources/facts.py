@@ -1,11 +1,11 @@
 """The facts that each type of token source states about its platform."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from carnet.common.conditions import Glob, Where, alternatives
 from carnet.common.errors import quoted
+from carnet.common.schema import Frozen
 
 
 class Guard(NamedTuple):
@@ -56,8 +56,7 @@ class Starter(NamedTuple):
     name_from: tuple[str, ...]  # the attributes that make the workload's name
 
 
-@dataclass(frozen=True, kw_only=True)
-class SourceFacts:
+class SourceFacts(Frozen, kw_only=True):
     """No field has a default, so a new type has to state each one, even if it is empty."""
 
     # The built-in attributes, each with the JSON pointer to its claim. Every type also has `sub`.

@@ -6,7 +6,7 @@ from typing import Annotated, final
 from carnet.common.conditions import Attributes, Glob
 from carnet.common.errors import Code, Refusal
 from carnet.common.limits import MAX_PLATFORM_TOKEN_LIFE
-from carnet.common.names import syntax
+from carnet.common.names import Syntax
 from carnet.common.problems import DataPath, Problems
 from carnet.common.schema import described
 from carnet.common.text_checks import check_syntax
@@ -23,7 +23,7 @@ from carnet.sources.problems import foreign_audience_warning
 _API = "the Kubernetes API"
 _SECRET_TOKEN_CLAIM = "kubernetes.io/serviceaccount/namespace"  # only in the old tokens that Secrets hold
 _PROJECT_A_TOKEN = "project a token of its own, with an audience for Carnet, as `carnet snippet` prints"
-_LABEL_KEY = syntax(
+_LABEL_KEY = Syntax(
     r"([a-z0-9.-]{1,253}/)?[a-zA-Z0-9]([a-zA-Z0-9_.-]{0,61}[a-zA-Z0-9])?", "a label's key, such as app"
 )
 

@@ -1,8 +1,8 @@
 """Every type of source. A new type is one file in this folder, and one line in `_TYPES`."""
 
 from functools import reduce
+from importlib import import_module
 from operator import or_
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from carnet.sources.base import Source, TokenSource
@@ -20,7 +20,14 @@ _TYPES = (
     "carnet.sources.scheduler:SchedulerSource",
 )
 
-SOURCE_TYPES: list[type[Source]] = [resolve_name(name) for name in _TYPES]
+
+def _load(name: str) -> type[Source]:
+    module, _, class_name = name.partition(":")
+    kind: type[Source] = getattr(import_module(module), class_name)
+    return kind
+
+
+SOURCE_TYPES = [_load(name) for name in _TYPES]
 TOKEN_SOURCE_TYPES = [kind for kind in SOURCE_TYPES if issubclass(kind, TokenSource)]
 
 # For code that has a rule or a mismatch, and not the source that it belongs to.

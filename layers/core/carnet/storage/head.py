@@ -4,10 +4,10 @@ Every authenticated request reads it consistently, so a stop, block or new polic
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from carnet.common.errors import Failure, Unavailable
+from carnet.common.schema import Frozen
 from carnet.policy.index import PolicyIndex
 from carnet.revocation.blocks import Block
 from carnet.runtime.settings import Settings
@@ -24,8 +24,7 @@ RECHECK_INTERVAL = 1.0
 MAX_RELOADS = 3
 
 
-@dataclass(frozen=True, eq=False)
-class HeadState:
+class HeadState(Frozen, eq=False):
     """The policy, blocks and keys that were in force when the head was read."""
 
     index: PolicyIndex

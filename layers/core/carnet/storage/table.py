@@ -6,7 +6,6 @@ Every write is conditional on the record that it replaces. Every read is strongl
 
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from time import sleep
 from typing import Any, Generic, Literal, TypeVar
 
@@ -15,6 +14,7 @@ from botocore.exceptions import ClientError
 
 from carnet.common.errors import Code, Refusal, Unavailable
 from carnet.common.redaction import holds_token
+from carnet.common.schema import Frozen
 from carnet.runtime import aws
 from carnet.storage.records import Allocation, Record
 
@@ -31,8 +31,7 @@ R_co = TypeVar("R_co", bound=Record, covariant=True)
 Item = dict[str, dict[str, str]]
 
 
-@dataclass(frozen=True)
-class ItemKey(Generic[R_co]):
+class ItemKey(Frozen, Generic[R_co]):
     """Where a record lives. Roles are granted writes by the prefix of `pk`."""
 
     schema: type[R_co]
@@ -48,17 +47,15 @@ class ItemKey(Generic[R_co]):
         return {"pk": {"S": self.pk}, "sk": {"S": self.sk}}
 
 
-@dataclass(frozen=True)
-class Write:
+class Write(Frozen):
     action: Literal["Put", "Delete", "ConditionCheck"]
     request: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(Frozen):
     """The result of one read. A missing item is None. A key that was not read raises `KeyError`."""
 
-    records: dict[ItemKey[Record], Any] = field(default_factory=dict)
+    records: dict[ItemKey[Record], Any]
 
     def __getitem__(self, key: ItemKey[R]) -> R | None:
         record: R | None = self.records[key]
