@@ -38,7 +38,7 @@ def ratios(raw: dict[str, float]) -> dict[str, float]:
         "check_10k_vs_1k": (raw["check_10k_s"] - start_up) / (raw["check_1k_s"] - start_up),
         # What each speed-up saves: the function with that one turned off, over the function as it is.
         **{
-            name.removesuffix("_ms"): value / raw["cold_ms" if name.startswith("cold") else "exchange_cpu_ms"]
+            name.removesuffix("_ms"): value / raw["cold_ms"]
             for name, value in raw.items()
             if "_without_" in name
         },

@@ -77,9 +77,9 @@ def measure(built: Path, folder: Path) -> dict[str, float]:
         vault_pid, vault_exchange = stack.enter_context(_vault(folder / "vault", platform.issuer, token))
 
         def warm(
-            handler: str, workloads: int, port: str, event: dict[str, Any], variables: Variables = ()
+            handler: str, workloads: int, port: str, event: dict[str, Any]
         ) -> tuple[int, Callable[[], None]]:
-            instance = Instance(built, handler, workloads, port, variables)
+            instance = Instance(built, handler, workloads, port)
             stack.callback(instance.function.retire)
             for _ in range(50):
                 instance.call(event)
@@ -90,9 +90,6 @@ def measure(built: Path, folder: Path) -> dict[str, float]:
             "exchange_10k_cpu_ms": warm(EXCHANGE, LARGE, quick, exchange),
             "floor_cpu_ms": warm(FLOOR, SMALL, quick, bare),
             "vault_cpu_ms": (vault_pid, vault_exchange),
-            "cpu_without_plain_json_ms": warm(
-                WITHOUT, SMALL, quick, exchange, [("BENCH_WITHOUT", "plain_json")]
-            ),
         }
         by_time = {
             "warm_ms": by_cpu["exchange_cpu_ms"][1],

@@ -1,10 +1,9 @@
-"""The exchange function with one speed-up turned off, so that the benchmark shows what that one saves."""
+"""The exchange function with one start-up saving turned off, so that the benchmark shows its worth."""
 
 import gc
 import os
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
-from typing import Any
 
 match os.environ["BENCH_WITHOUT"]:
     case "gc_pause":
@@ -18,8 +17,5 @@ match os.environ["BENCH_WITHOUT"]:
             return get_data(loader, path)
 
         SourceFileLoader.get_data = without_bytecode  # type: ignore[method-assign,assignment]
-    case "plain_json":
-        table: Any = import_module("carnet.storage.table")
-        table._read_as_plain_json = lambda **_: None
 
 handler = import_module("functions.exchange.app").handler

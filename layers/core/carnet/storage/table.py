@@ -94,7 +94,6 @@ class Table:
     def __init__(self, name: str, timeout: float) -> None:
         self._name = name
         self._client = aws.client("dynamodb", timeout)
-        self._client.meta.events.register("before-parse.dynamodb.BatchGetItem", _read_as_plain_json)
 
     def get(self, key: ItemKey[R], now: float) -> R | None:
         return self.read([key], now)[key]
@@ -188,13 +187,6 @@ class Table:
             if not unread:
                 return items
         raise Unavailable("DynamoDB is throttling reads; try again", cause="UnprocessedKeys")
-
-
-def _read_as_plain_json(response_dict: Any, customized_response_dict: Any, **_: object) -> None:
-    """Skips botocore's slow parser. It would change nothing, since no item has a binary attribute."""
-    if response_dict["status_code"] == 200:
-        customized_response_dict.update(msgspec.json.decode(response_dict["body"]))
-        response_dict["body"] = b"{}"
 
 
 def _decode_unless_expired(item: Item, schema: type[R], now: float) -> R | None:
