@@ -60,12 +60,12 @@ READ_THE_KEYS = """
 import ssl, sys, urllib.request
 from carnet_agent.bridge.cluster import ClusterError
 from carnet_agent.bridge.kubernetes.api import connect
-from carnet_agent.bridge.kubernetes.pods import KubernetesCluster
+from carnet_agent.bridge.kubernetes.cluster import KubernetesCluster
 
 url, ca_file, *contexts = sys.argv[1:]
 for context in contexts:
     try:
-        print(KubernetesCluster(connect("kubeconfig", context)).keys().decode())
+        print(KubernetesCluster(connect("kubeconfig", context)).read_jwks().decode())
     except ClusterError as error:
         print(error)
 try:
