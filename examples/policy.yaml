@@ -77,7 +77,7 @@ workloads:
         service_account: settle@fern-prod.iam.gserviceaccount.com
       vault: {type: jwt, audience: vault.fern.example, ttl: 5m, claims: {team: payments}}
 
-  # An identity for every app of the shop, with no entry for each.
+  # An identity for every app of the shop, with no entry for each. Each target holds every value of the name.
   apps/${namespace}/${service_account}:
     same_across_sources: true
     match:

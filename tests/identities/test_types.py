@@ -77,7 +77,7 @@ def test_a_type_leaves_nothing_out_and_is_final_so_that_mypy_checks_that(name):
 @pytest.mark.parametrize("name", IDENTITY_TYPES)
 def test_the_samples_set_every_field(name):
     set_somewhere = {field for sample in SAMPLES if sample["type"] == name for field in sample}
-    assert set_somewhere == {"type", *IDENTITY_TYPES[name].__struct_fields__} - {"ttl"}
+    assert set_somewhere == {"type", *IDENTITY_TYPES[name].__struct_fields__} - {"ttl", "shared"}
 
 
 @pytest.mark.parametrize("sample", SAMPLES)

@@ -55,11 +55,12 @@ workloads:
       - {{source: shop, where: {{namespace: {{glob: "shop-*"}}}}}}
     identities:
       shared: {{type: aws, role_arn: "{ROLE}apps"}}
-      own: {{type: aws, role_arn: "{ROLE}app-${{namespace}}"}}
+      own: {{type: aws, role_arn: "{ROLE}app-${{namespace}}", shared: true}}
       data:
         type: gcp
         provider: {PROVIDER}
         service_account: "app-${{namespace}}@fern.iam.gserviceaccount.com"
+        shared: true
       graph: {{type: azure, tenant_id: {TENANT}, client_id: {APPS_CLIENT}}}
 """
 

@@ -3,7 +3,9 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple, Self, final
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -22,7 +24,9 @@ from carnet.identities.claims import JwtContents, check_claims_size
 from carnet.identities.facts import (
     SPIFFE_SUBJECT_LIMIT,
     DirectSdk,
+    ExclusiveName,
     IdentityFacts,
+    NameKind,
     OutputFormat,
     OutputKind,
     TargetName,
@@ -61,6 +65,8 @@ _REGION = Syntax("[a-z]{2,4}(-[a-z]+){1,3}-[0-9]{1,2}", "a region's code, such a
 # With `sts_endpoint`, the store has its own ways to name roles and regions.
 _STORE_ROLE = Syntax("arn:[!-~]{1,2044}", "the role's ARN, from arn:, with no space")
 _STORE_REGION = Syntax("[a-zA-Z0-9_-]{1,64}", "letters, digits, _ and -")
+_ROLES = NameKind("role", ignores_case=True, separators="@+=,", values_hold_separators=True)
+_ACCOUNT = re.compile("arn:[^:]*:iam::[0-9]{12}:")
 _LATIN_1 = re.compile("[\t\n\r -\xff]*")
 _IAM_VARIABLE = re.compile(r".*:.*|[*?$]")
 
@@ -128,6 +134,13 @@ class AwsIdentity(BaseIdentity, tag="aws", kw_only=True):
         return [_RoleArn(self.role_arn, ignores_case=True)]
 
     @property
+    def exclusive_names(self) -> Sequence[ExclusiveName]:
+        """An account has one role of each name, whatever its path."""
+        account = _ACCOUNT.match(self.role_arn)
+        scope = account[0] if account else self._store or ""
+        return [ExclusiveName(("role_arn",), _ROLES, scope, self.role_arn.rpartition("/")[2])]
+
+    @property
     def role(self) -> str:
         return self.role_arn
 
@@ -182,6 +195,13 @@ class AwsIdentity(BaseIdentity, tag="aws", kw_only=True):
         """`session_policy`, as it is sent to STS."""
         policy = self.session_policy
         return json.dumps(policy, separators=(",", ":")) if isinstance(policy, dict) else policy
+
+    @property
+    def _store(self) -> str | None:
+        """The host of `sts_endpoint`."""
+        with suppress(ValueError):
+            return self.sts_endpoint and urlsplit(self.sts_endpoint).hostname
+        return None
 
     @property
     def _jwt_life(self) -> int:

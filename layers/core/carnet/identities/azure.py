@@ -49,6 +49,7 @@ class AzureIdentity(BaseIdentity, tag="azure", kw_only=True):
     )
     broker_enforced_setting = None
     aws_role = None
+    exclusive_names = ()
     ttl_limits = CARNET_TTL_LIMITS
 
     def render(self, values: Values) -> Self:

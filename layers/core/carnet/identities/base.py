@@ -18,7 +18,7 @@ from carnet.common.problems import DataPath, Problems
 from carnet.common.schema import Strict, described
 from carnet.common.templates import Values
 from carnet.identities.claims import CertificateContents, JwtContents
-from carnet.identities.facts import DirectSdk, IdentityFacts, TargetName, TtlLimits
+from carnet.identities.facts import DirectSdk, ExclusiveName, IdentityFacts, TargetName, TtlLimits
 from carnet.identities.template_checks import TemplateChecker
 
 
@@ -26,6 +26,9 @@ class BaseIdentity(Strict, kw_only=True):
     """One named credential of a workload."""
 
     ttl: Annotated[str, described("The credential's lifetime, such as 15m or 1h. At most 24h.")] = "1h"
+    shared: Annotated[
+        bool, described("Different workloads may get the same templated role, service account or DNS name.")
+    ] = False
 
     @property
     @abstractmethod
@@ -57,6 +60,11 @@ class BaseIdentity(Strict, kw_only=True):
     @abstractmethod
     def targets(self) -> Sequence[TargetName]:
         """The role, account, audience or DNS names that it gives access to, for `policy who` and `diff`."""
+
+    @property
+    @abstractmethod
+    def exclusive_names(self) -> Sequence[ExclusiveName]:
+        """Its role, service account or DNS names, as they are compared between workloads."""
 
     @property
     @abstractmethod

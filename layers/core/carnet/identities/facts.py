@@ -77,6 +77,24 @@ class TargetName(Frozen):
         return self.name
 
 
+class NameKind(NamedTuple):
+    """How to compare the names of one kind of thing, such as roles."""
+
+    what: str  # for messages
+    ignores_case: bool  # and a value may hold capital letters
+    separators: str  # legal in such a name, but not in a value that is also in the workload's name
+    values_hold_separators: bool  # whether other values may
+
+
+class ExclusiveName(NamedTuple):
+    """A name that makes its holder someone. A template must not give it to two workloads by accident."""
+
+    setting: tuple[str | int, ...]  # where it stands in the identity
+    kind: NameKind
+    scope: str  # names in different scopes, such as accounts, are never the same
+    template: str
+
+
 class SdkFile(NamedTuple):
     """A JSON file that tells an SDK where the platform's token is."""
 

@@ -20,7 +20,9 @@ from carnet.identities.claims import JwtContents
 from carnet.identities.facts import (
     CARNET_TTL_LIMITS,
     DirectSdk,
+    ExclusiveName,
     IdentityFacts,
+    NameKind,
     OutputFormat,
     OutputKind,
     SdkFile,
@@ -47,6 +49,7 @@ _ACCOUNT_NAME = Syntax(
     "6 to 30 lower-case letters, digits and -, from a letter and not ending in -",
 )
 _ACCOUNT_DOMAIN = Syntax(r"[a-z0-9.-]{1,200}\.gserviceaccount\.com", "NAME@PROJECT.iam.gserviceaccount.com")
+_ACCOUNTS = NameKind("service account", ignores_case=False, separators="", values_hold_separators=False)
 _SCOPE = Syntax(r"[!#-\[\]-~]+", "one scope for each item, such as https://www.googleapis.com/auth/pubsub")
 
 
@@ -92,6 +95,13 @@ class GcpIdentity(BaseIdentity, tag="gcp", kw_only=True):
     @property
     def targets(self) -> Sequence[TargetName]:
         return [TargetName(self.service_account or self.provider, ignores_case=True)]
+
+    @property
+    def exclusive_names(self) -> Sequence[ExclusiveName]:
+        if self.service_account is None:
+            return []
+        name, _, domain = self.service_account.partition("@")
+        return [ExclusiveName(("service_account",), _ACCOUNTS, domain, name)]
 
     @property
     def role(self) -> str | None:

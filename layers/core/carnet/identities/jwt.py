@@ -46,6 +46,7 @@ class JwtIdentity(BaseIdentity, tag="jwt", kw_only=True):
     broker_enforced_setting = None
     role = None
     aws_role = None
+    exclusive_names = ()
     ttl_limits = CARNET_TTL_LIMITS
 
     def render(self, values: Values) -> Self:

@@ -21,6 +21,7 @@ class TemplateChecker:
 
     sources: Mapping[str, Source]
     in_name: frozenset[str] = frozenset()  # values that must also be legal segments of the workload's name
+    used: dict[str, DataPath] = field(default_factory=dict)  # where each value was first seen
     _lacking: dict[str, str | None] = field(default_factory=dict)
 
     def check(self, path: DataPath, template: str, each: Syntax, whole: Syntax, what: str) -> Problems:
@@ -31,6 +32,7 @@ class TemplateChecker:
             yield Problem(path, f"a ${{ in {quoted(template)} is not closed: write ${{attribute}}")
             return
         for name in dict.fromkeys(placeholders(template)):
+            self.used.setdefault(name, path)
             yield from self._check_value(path, name, each)
         # Some syntaxes have a least length, so a longer value may fit where the shortest does not.
         if not any(whole.allows(PLACEHOLDER.sub(value, template)) for value in ("a", "aaaaaa")):
@@ -74,14 +76,14 @@ class TemplateChecker:
 
     def _may_hold(self, name: str, character: str, each: Syntax) -> bool:
         if name == "source":
-            return character in self._source_characters
+            return character.lower() in self._source_characters
         return each.allows(f"a{character}a") and (
             name not in self.in_name or character in _SEGMENT_CHARACTERS
         )
 
     @cached_property
     def _source_characters(self) -> set[str]:
-        return set("".join(self.sources))
+        return set("".join(self.sources).lower())  # a role's name ignores case
 
     @cached_property
     def _always_held(self) -> dict[str, str]:

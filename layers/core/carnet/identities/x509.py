@@ -15,7 +15,9 @@ from carnet.identities.claims import CertificateContents
 from carnet.identities.facts import (
     CARNET_TTL_LIMITS,
     SPIFFE_SUBJECT_LIMIT,
+    ExclusiveName,
     IdentityFacts,
+    NameKind,
     OutputFormat,
     OutputKind,
     TargetName,
@@ -23,6 +25,8 @@ from carnet.identities.facts import (
 from carnet.identities.template_checks import TemplateChecker
 
 MAX_DNS_NAMES = 100
+
+_DNS_NAMES = NameKind("DNS name", ignores_case=False, separators=".", values_hold_separators=False)
 
 
 @final
@@ -58,6 +62,12 @@ class X509Identity(BaseIdentity, tag="x509", kw_only=True):
     @property
     def targets(self) -> Sequence[TargetName]:
         return [TargetName(name, ignores_case=False, separator=".") for name in self.dns_names]
+
+    @property
+    def exclusive_names(self) -> Sequence[ExclusiveName]:
+        return [
+            ExclusiveName(("dns_names", at), _DNS_NAMES, "", name) for at, name in enumerate(self.dns_names)
+        ]
 
     @property
     def longest_life(self) -> int:

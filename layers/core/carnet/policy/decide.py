@@ -7,6 +7,7 @@ from carnet.common.schema import Frozen
 from carnet.common.templates import render_workload
 from carnet.identities.facts import OutputFormat
 from carnet.identities.registry import Identity
+from carnet.policy.capitals import refuse_capitals
 from carnet.policy.index import IndexedRule, PolicyIndex
 from carnet.revocation.blocks import Block, blocks_on_caller, blocks_on_identity, refuse_if_blocked
 
@@ -63,6 +64,7 @@ def decide(
         _check_format(declared, name, output)
         subject = declared.subject(index.policy.trust_domain, workload, name)
         identity = declared.render(caller.values)
+        refuse_capitals(index.policy, entry.workload, declared, caller.source, caller.values)
     except Refusal as refusal:
         refusal.detail["workload"] = workload  # so that the audit log finds it by workload
         raise

@@ -10,7 +10,7 @@ from typing import Annotated, ClassVar
 
 import msgspec
 
-from carnet.common.conditions import Attributes, Glob, listed
+from carnet.common.conditions import Attributes, Glob, Where, listed
 from carnet.common.errors import Code, Refusal
 from carnet.common.limits import MAX_ALLOCATION_ID
 from carnet.common.problems import DataPath, Problem, Problems
@@ -72,6 +72,20 @@ class Source(Strict):
     @abstractmethod
     def is_single_run_id(self, allocation: str) -> bool:
         """Whether no later run can have this allocation id. A stop is final, so it needs such an id."""
+
+    @property
+    def run_attributes(self) -> frozenset[str]:
+        """The values for templates that no two runs have alike."""
+        return frozenset(["allocation"] if self.is_single_run_id("id") else [])
+
+    @property
+    def task_attributes(self) -> frozenset[str]:
+        """The attributes in which the callers of one run can differ."""
+        return frozenset()
+
+    def check_template_value(self, attribute: str, where: Where) -> str | None:
+        """An error if unlike callers of a rule with this `where` could have the same `${attribute}`."""
+        return None
 
     @abstractmethod
     def check_settings(self, path: DataPath) -> Problems:
@@ -199,6 +213,11 @@ class TokenSource(Source, kw_only=True):
         built_in = {"/sub": "sub"} | {at: name for name, at in self.facts.attributes.items()}
         # Carnet knows nothing about a custom claim, so it assumes that the policy chose a single-run id.
         return pointer not in built_in or built_in[pointer] in self.facts.run_ids
+
+    @property
+    def run_attributes(self) -> frozenset[str]:
+        own = ["allocation", self.allocation or "allocation"] if self.is_single_run_id("id") else []
+        return frozenset([*own, *self.facts.run_ids])
 
     def check_ids_for_bridge(self, path: DataPath) -> Problems:
         """For `check_settings`, on a platform that has a bridge."""

@@ -2,7 +2,7 @@
 
 from typing import final
 
-from carnet.common.conditions import Attributes, Glob
+from carnet.common.conditions import Attributes, Glob, Where
 from carnet.common.problems import DataPath, Problems
 from carnet.sources.base import Issuer, TokenSource
 from carnet.sources.claims import Claims, RegisteredClaims, top_level
@@ -46,6 +46,11 @@ class GitLabSource(TokenSource, tag="gitlab", kw_only=True):
 
     def default_id_is_single_run(self, allocation: str) -> bool:
         return True
+
+    def check_template_value(self, attribute: str, where: Where) -> str | None:
+        if attribute == "ref" and not {"ref", "ref_type"} & where.keys():
+            return "on GitLab a tag and a branch can have the same ${ref}: add `ref_type: branch` to the rule"
+        return None
 
     def check_settings(self, path: DataPath) -> Problems:
         yield from ()

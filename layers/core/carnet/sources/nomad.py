@@ -35,6 +35,10 @@ class NomadSource(TokenSource, tag="nomad"):
         starter=Starter(match=[("namespace",), ("job",)], name_from=("namespace", "job")),
     )
 
+    @property
+    def task_attributes(self) -> frozenset[str]:
+        return frozenset(["task", "service", "sub", *self.attributes])
+
     def check_caller(self, attributes: Attributes) -> None:
         return None
 

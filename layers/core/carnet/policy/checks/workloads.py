@@ -8,10 +8,12 @@ from carnet.common.problems import DataPath, Problem, Problems
 from carnet.common.templates import PLACEHOLDER, placeholders, shortest
 from carnet.common.text_checks import check_syntax
 from carnet.identities.template_checks import TemplateChecker
+from carnet.policy.checks.callers import callers_of
 from carnet.policy.checks.collisions import Name, check_collisions
 from carnet.policy.checks.conditions import Sources, check_exception, check_where
 from carnet.policy.checks.identities import check_identity
 from carnet.policy.checks.sources import unknown_source
+from carnet.policy.checks.targets import check_targets
 from carnet.policy.model import Policy, Rule, Workload
 
 
@@ -44,7 +46,17 @@ def check_workloads(policy: Policy) -> Problems:
             here = (*path, "identities", short_name)
             yield from check_syntax(here, short_name, names.NAME, "an identity's name")
             yield from check_identity(here, identity, templates, subject_length=stem + len(short_name))
+        yield from _check_values_used(workload, templates)
     yield from check_collisions(all_names)
+    yield from check_targets(policy)
+
+
+def _check_values_used(workload: Workload, templates: TemplateChecker) -> Problems:
+    for name, path in templates.used.items():
+        for callers in callers_of(workload, templates.sources):
+            if problem := callers.source.check_template_value(name, callers.rule.where):
+                yield Problem(path, problem)
+                break
 
 
 def _declared_sources(policy: Policy, source_names: list[str]) -> Sources:

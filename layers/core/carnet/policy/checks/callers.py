@@ -1,0 +1,63 @@
+"""What a workload's rules say about the values that its callers put into templates."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from carnet.common.conditions import Glob, Value, value_matches
+from carnet.policy.model import Rule, Workload
+from carnet.sources.base import Source
+
+_ANYTHING = [Glob("**")]
+
+
+class Callers(NamedTuple):
+    """The callers that one rule matches on one source. `except` is ignored, so they may be fewer."""
+
+    source_name: str
+    source: Source
+    rule: Rule
+
+    def value(self, name: str) -> Value | None:
+        return self.source_name if name == "source" else self.rule.where.get(name)
+
+    def choices(self, name: str) -> Sequence[str | Glob]:
+        value = self.value(name)
+        return _ANYTHING if value is None else value if isinstance(value, list) else [value]
+
+    def pinned(self, name: str) -> str | None:
+        """The value of `${name}`, if all these callers have the same."""
+        choices = self.choices(name)
+        return choices[0] if len(choices) == 1 and isinstance(choices[0], str) else None
+
+    def may_share(self, other: "Callers", name: str) -> bool:
+        """Whether one of these and one of `other` could have the same `${name}`, in any case."""
+        ours, theirs = _lower(self.choices(name)), _lower(other.choices(name))
+        return (
+            any(isinstance(one, str) and value_matches(theirs, one) for one in ours)
+            or any(isinstance(one, str) and value_matches(ours, one) for one in theirs)
+            or any(
+                _globs_may_share(a.glob, b.glob)
+                for a in ours
+                if isinstance(a, Glob)
+                for b in theirs
+                if isinstance(b, Glob)
+            )
+        )
+
+
+def callers_of(workload: Workload, sources: Mapping[str, Source]) -> Iterator[Callers]:
+    for rule in workload.match:
+        for name in rule.sources:
+            if name in sources:
+                yield Callers(name, sources[name], rule)
+
+
+def _lower(choices: Sequence[str | Glob]) -> list[str | Glob]:
+    return [one.lower() if isinstance(one, str) else Glob(one.glob.lower()) for one in choices]
+
+
+def _globs_may_share(first: str, second: str) -> bool:
+    a, b = first.split("*"), second.split("*")
+    return (a[0].startswith(b[0]) or b[0].startswith(a[0])) and (
+        a[-1].endswith(b[-1]) or b[-1].endswith(a[-1])
+    )

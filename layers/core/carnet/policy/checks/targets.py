@@ -1,0 +1,154 @@
+"""A templated role, service account or DNS name must not be able to render as another workload's."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from carnet.common.errors import quoted
+from carnet.common.problems import DataPath, Problem, Problems
+from carnet.common.templates import PLACEHOLDER, placeholders
+from carnet.identities.facts import ExclusiveName, NameKind
+from carnet.policy.checks import overlaps
+from carnet.policy.checks.callers import Callers, callers_of
+from carnet.policy.checks.overlaps import END, Keyed, candidates, common_text, keys_of
+from carnet.policy.checks.own_targets import IF_MEANT, mixes_callers
+from carnet.policy.model import Policy
+
+# Past this many combinations of a rule's lists, a template is compared as if any value could fill it.
+MAX_SPELLINGS = 1024
+# Patterns that start and end alike are compared in full. This many such pairs take a few seconds.
+MAX_COMPARISONS = 50_000
+
+
+class _Target(NamedTuple):
+    workload: str
+    identity: str
+    name: ExclusiveName
+    guarded: bool  # it is a template, and not `shared`
+
+    @property
+    def path(self) -> DataPath:
+        return ("workloads", self.workload, "identities", self.identity, *self.name.setting)
+
+
+class _Pattern(NamedTuple):
+    text: str
+    owner: Hashable  # patterns with one owner may be alike
+    target: _Target
+
+
+def check_targets(policy: Policy) -> Problems:
+    by_scope: dict[tuple[NameKind, str], list[_Pattern]] = defaultdict(list)
+    by_run: dict[Hashable, list[tuple[_Target, Callers]]] = defaultdict(list)
+    for workload, declared in policy.workloads.items():
+        in_name = placeholders(workload)
+        groups: list[Callers] = []
+        for short_name, identity in declared.identities.items():
+            for name in identity.exclusive_names:
+                patterns = by_scope[name.kind, name.scope]
+                template = name.template
+                parts = PLACEHOLDER.split(template)
+                used = parts[1::2]
+                target = _Target(workload, short_name, name, bool(used) and not identity.shared)
+                # Under a templated name, `${job}` of one caller could be `${job}-admin` of another.
+                owner = (workload, template) if in_name else workload
+                if not used:
+                    patterns.append(_Pattern(template.lower(), owner, target))
+                    continue
+                groups = groups or list(callers_of(declared, policy.sources))
+                if target.guarded and (problem := mixes_callers(name, used, in_name, groups)):
+                    yield Problem(target.path, problem)
+                    continue
+                for callers in groups:
+                    own: Hashable = owner
+                    if not callers.source.run_attributes.isdisjoint(used):
+                        # Whichever workload renders this template, the text belongs to one run.
+                        own = (name.scope, template, callers.source_name)
+                        by_run[own].append((target, callers))
+                    for text in _spellings(parts, name.kind, in_name, callers):
+                        patterns.append(_Pattern(text, own, target))
+    for (kind, _), patterns in by_scope.items():
+        yield from _check_scope(patterns, kind)
+    for users in by_run.values():
+        yield from _check_tasks(users)
+
+
+def _spellings(parts: list[str], kind: NameKind, in_name: Sequence[str], callers: Callers) -> list[str]:
+    """Patterns, in lower case, that together stand for all that the template can render as."""
+    choices: list[Sequence[str]] = [[part] for part in parts]
+    count = 1
+    for at in range(1, len(parts), 2):
+        name = parts[at]
+        # A value in the workload's name is a legal segment, and so holds no separator.
+        loose = kind.values_hold_separators and name not in in_name
+        one, many = (overlaps.ANY_ONE, overlaps.ANY_MANY) if loose else (overlaps.ONE, overlaps.MANY)
+        choices[at] = [one + many]
+        if callers.value(name) is not None and count * len(values := callers.choices(name)) <= MAX_SPELLINGS:
+            count *= len(values)
+            choices[at] = [v if isinstance(v, str) else v.glob.replace("*", many) for v in values]
+    return ["".join(pieces).lower() for pieces in product(*choices)]
+
+
+def _check_scope(patterns: list[_Pattern], kind: NameKind) -> Problems:
+    if not any(pattern.target.guarded for pattern in patterns):
+        return
+    keyed = [Keyed(keys_of(one.text, kind.separators), one.owner, at) for at, one in enumerate(patterns)]
+    guarded = [one for one in keyed if patterns[one.at].target.guarded]
+    compare = lru_cache(maxsize=None)(common_text)
+    reported: set[_Target] = set()
+    for first, second in candidates(guarded, keyed):
+        target, other = patterns[first].target, patterns[second].target
+        if other.guarded and second > first:
+            continue  # the pair comes in both orders, and is reported at the later one
+        same_workload = target.workload == other.workload
+        if target in reported or (same_workload and not _differ_under_one_name(target, other)):
+            continue
+        if (text := compare(patterns[first].text, patterns[second].text, kind.separators)) is not None:
+            reported.add(target)
+            theirs = quoted(f"{other.workload}/{other.identity}")
+            whose = f"another caller gets from {theirs}" if same_workload else f"{theirs} has too"
+            message = f"this could render as the {kind.what} {quoted(text)}, which {whose}"
+            fix = "give each a fixed start or end that the other cannot have, or narrow `where`"
+            yield Problem(target.path, f"{message}: {fix}, {IF_MEANT}")
+        elif compare.cache_info().currsize > MAX_COMPARISONS:
+            message = f"too many templates start and end like this {kind.what} to compare them all"
+            yield Problem(target.path, f"{message}: start each with fixed text of its own")
+            return
+
+
+def _differ_under_one_name(target: _Target, other: _Target) -> bool:
+    """Whether two targets of one entry need comparing. `mixes_callers` compares a template with itself."""
+    return "${" in target.workload and target.name.template != other.name.template
+
+
+def _check_tasks(users: list[tuple[_Target, Callers]]) -> Problems:
+    """A run's id does not tell apart the tasks of that run, where those are different workloads."""
+    source = users[0][1].source
+    keyed = [
+        Keyed(
+            [f"{value}{END}" if (value := callers.pinned(name)) else "" for name in source.stable_attributes],
+            target.workload,
+            at,
+        )
+        for at, (target, callers) in enumerate(users)
+    ]
+    by_task = [one for one in keyed if not source.task_attributes.isdisjoint(_looked_at(*users[one.at]))]
+    reported: set[_Target] = set()
+    for first, second in candidates(by_task, keyed):
+        (one, ours), (other, theirs) = users[first], users[second]
+        target, other = (one, other) if one.guarded else (other, one)
+        names = [*source.stable_attributes, *placeholders(target.name.template)]
+        if target.guarded and target not in reported and all(ours.may_share(theirs, name) for name in names):
+            reported.update((target, other))
+            message = f"another task of the same run gets this {target.name.kind.what} as"
+            fix = "give each workload fixed text of its own in it"
+            yield Problem(target.path, f"{message} {quoted(other.workload)}: {fix}, {IF_MEANT}")
+
+
+def _looked_at(target: _Target, callers: Callers) -> Iterator[str]:
+    """The attributes that decide whether a caller is this workload, and under which name."""
+    yield from placeholders(target.workload)
+    for where in (callers.rule.where, *callers.rule.exceptions):
+        yield from where
