@@ -11,6 +11,7 @@ import msgspec
 from carnet.common.errors import Code, Failure, Refusal, Unavailable
 from carnet.common.limits import KIB, MAX_TOKEN
 from carnet.common.schema import Lenient, Strict
+from carnet.common.token_text import bare_token, read_token_file, why_not_a_jwt
 from carnet_agent.client import HttpClient
 from carnet_agent.files import absolute
 
@@ -29,8 +30,8 @@ class FileToken(Strict, tag="file"):
 
     def read(self) -> str:
         try:
-            with absolute(self.path).open(encoding="utf-8-sig", errors="replace") as file:
-                text = file.read(MAX_TOKEN + 1).strip()
+            with absolute(self.path).open("rb") as file:
+                text = read_token_file(file)
         except FileNotFoundError:
             raise NoTokenYet(f"the token file {self.path} is missing", retry_after=0) from None
         except OSError as error:
@@ -86,7 +87,7 @@ def _github(url: str) -> HttpClient:
 
 
 def _variable(name: str, advice: str) -> str:
-    if text := os.environ.get(name, "").strip():
+    if text := bare_token(os.environ.get(name, "")):
         return _checked(text, f"${name}")
     raise Refusal(Code.TOKEN_MISSING, f"${name} is not set: {advice}")
 
@@ -96,5 +97,8 @@ def _checked(text: str, where: str) -> str:
     if len(text) > MAX_TOKEN:
         raise Refusal(Code.TOO_LARGE, f"{where} holds more than a token's {MAX_TOKEN // KIB} KiB")
     if not _VISIBLE_ASCII.fullmatch(text):
-        raise Refusal(Code.TOKEN_MALFORMED, f"{where} must hold the token alone, as one line of ASCII")
+        raise Refusal(
+            Code.TOKEN_MALFORMED,
+            f"{where} must hold the token alone, as one line of ASCII: {why_not_a_jwt(text)}",
+        )
     return text

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from carnet_agent.commands.repeats import refuse_repeats
+
 # Each command, and its module in `commands`, in the order that help lists them.
 COMMANDS = {
     "demo": "local",
@@ -65,3 +67,9 @@ def build(arguments: list[str]) -> typer.Typer:
     for module in [asked_for] if asked_for else dict.fromkeys(COMMANDS.values()):
         app.add_typer(import_module(f"carnet_cli.commands.{module}").app)
     return app
+
+
+def run(arguments: list[str]) -> None:
+    command = typer.main.get_command(build(arguments))
+    refuse_repeats(command, arguments)
+    command(arguments, prog_name="carnet")

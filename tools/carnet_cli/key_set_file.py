@@ -14,5 +14,5 @@ def read_key_set(path: Path) -> KeySet:
     if keys.has_secrets:
         raise CommandError(f"{path} holds a private or symmetric key: give only the public keys")
     if not keys.keys:
-        raise CommandError(f"{path} has no key that can verify a token")
+        raise CommandError(f"{path} has no key that can verify a token{keys.why_skipped()}")
     return keys

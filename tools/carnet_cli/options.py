@@ -11,7 +11,7 @@ import typer
 
 from carnet.common.durations import parse_duration
 from carnet.common.errors import Refusal
-from carnet.common.limits import MAX_TOKEN
+from carnet.common.token_text import read_token_file
 from carnet.common.urls import is_secure
 from carnet_agent.commands.failures import Misuse
 
@@ -44,9 +44,8 @@ def name_value_pairs(option: str, pairs: list[str] | None) -> dict[str, str]:
 
 
 def read_token(path: Path) -> str:
-    """Reads a token file. Of a very large file, it reads only enough to fail the size check."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(2 * MAX_TOKEN).strip()
+    with path.open("rb") as file:
+        return read_token_file(file)
 
 
 def parse_time(option: str, text: str) -> float:

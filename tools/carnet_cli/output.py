@@ -1,6 +1,7 @@
 """Printing helpers. Values are always shown as plain text, never as markup or terminal control codes."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from rich.console import Console
 from carnet.common.durations import format_duration
 from carnet_agent.commands.failures import CommandError, printable
 
+_NOT_ASCII = re.compile(r"[^\0-~]")
+
 
 def say(line: str = "", *, colour: str | None = None) -> None:
     typer.secho(printable(line), fg=colour)
@@ -23,7 +26,16 @@ def warn(line: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(msgspec.to_builtins(value), indent=2))
+    print(json_text(value, indent=2))
+
+
+def json_text(value: object, indent: int | None = None) -> str:
+    """JSON in which any script stays readable. Control and bidirectional characters are escaped."""
+    is_utf8 = (sys.stdout.encoding or "").lower() == "utf-8"
+    text = json.dumps(msgspec.to_builtins(value), indent=indent, ensure_ascii=not is_utf8)
+    return _NOT_ASCII.sub(
+        lambda found: found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1], text
+    )
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str) -> None:

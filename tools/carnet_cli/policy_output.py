@@ -1,12 +1,11 @@
 """Prints the difference between two policies, and the result of an apply or a rollback."""
 
-import json
 from collections import defaultdict
 
 from carnet.api.schemas.admin import ApplyReply
 from carnet_authoring.access import Access
 from carnet_authoring.policy_diff import Difference
-from carnet_cli.output import print_json, say
+from carnet_cli.output import json_text, print_json, say
 
 _MAX_VALUE_LENGTH = 100
 
@@ -46,7 +45,7 @@ def print_applied(reply: ApplyReply, as_json: bool) -> None:
 
 
 def _brief(value: object) -> str:
-    text = "(none)" if value is None else json.dumps(value)
+    text = "(none)" if value is None else json_text(value)
     return text if len(text) <= _MAX_VALUE_LENGTH else f"{text[: _MAX_VALUE_LENGTH - 3]}..."
 
 

@@ -6,6 +6,7 @@ from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace, Ra
 from carnet.common.durations import parse_duration
 from carnet_agent.commands import SUMMARIES
 from carnet_agent.commands.failures import Misuse
+from carnet_agent.commands.repeats import StoreOnce
 from carnet_agent.token_sources import EnvToken, FileToken, GitHubToken
 
 DEFAULT_WAIT = "20s"
@@ -19,6 +20,7 @@ def parser_for(command: str, example: str, details: str = "") -> ArgumentParser:
         formatter_class=RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+    parser.register("action", None, StoreOnce)
     parser.add_argument(
         "--url", default=os.environ.get("CARNET_URL"), help="The broker's URL. Default: $CARNET_URL."
     )

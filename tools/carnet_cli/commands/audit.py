@@ -1,11 +1,9 @@
 """`carnet audit`: who got what, and who was refused."""
 
-import json
 from enum import StrEnum
 from itertools import islice
 from typing import Annotated
 
-import msgspec
 import typer
 
 from carnet.api.schemas.audit import AuditRecord
@@ -14,7 +12,7 @@ from carnet_cli.audit_filter import AuditFilter, full_identity_name
 from carnet_cli.audit_log import AuditLog
 from carnet_cli.operator import Operator
 from carnet_cli.options import Json, Url, parse_time
-from carnet_cli.output import print_json, print_table, progress, say, timestamp, warn
+from carnet_cli.output import json_text, print_json, print_table, progress, say, timestamp, warn
 
 app = typer.Typer()
 
@@ -88,7 +86,7 @@ def audit(
     if follow:
         for record in islice(records, limit):
             cells = (cell or "-" for cell in _row(record))
-            say(json.dumps(msgspec.to_builtins(record)) if as_json else "  ".join(cells))
+            say(json_text(record) if as_json else "  ".join(cells))
         return
     with progress("Reading the audit log"):
         found = list(islice(records, None if limit is None else limit + 1))

@@ -32,8 +32,9 @@ def check_source(source: Source, view: SourceView, applied_at: int, now: int) ->
 
 def _keys(check: Check, source: TokenSource, view: SourceView, applied_at: int, now: int) -> Finding:
     if isinstance(source.keys, InlineKeys):
+        inline = KeySet.parse(source.keys.jwks)
         return check.ok(
-            f"{len(KeySet.parse(source.keys.jwks).keys)} inline: update them when the source rotates"
+            f"{len(inline.keys)} inline{inline.why_skipped()}: update them when the source rotates"
         )
     if isinstance(source.keys, PushedKeys):
         if view.keys_as_of is None:
@@ -50,13 +51,14 @@ def _keys(check: Check, source: TokenSource, view: SourceView, applied_at: int, 
         return report(f"from here, {fault.message}{cause}; the broker {copy}", _FIX_KEY_FETCH)
     if not served.keys:
         fix = "check that the URL serves public signing keys: RSA of 2048 bits or more, EC or EdDSA"
-        return check.failed("the source serves no key that can verify a token", fix)
+        return check.failed(f"the source serves no key that can verify a token{served.why_skipped()}", fix)
+    serves = f"the source serves {len(served.keys)}{served.why_skipped()}"
     if not is_fresh and now - max(applied_at, view.keys_as_of or 0) > KEYS_STALE_SECONDS:
         return check.failed(f"they can be fetched from here, but the broker {copy}", _FIX_KEY_FETCH)
     if not is_fresh:
-        message = f"the source serves {len(served.keys)} from here, and the broker has yet to fetch them"
+        message = f"{serves} from here, and the broker has yet to fetch them"
         return check.unchecked(message, "run this again after a request, or in 5 minutes")
-    return check.ok(f"the source serves {len(served.keys)}, and the broker {copy}")
+    return check.ok(f"{serves}, and the broker {copy}")
 
 
 def _bridge(check: Check, source: Source, view: SourceView, now: int) -> Finding:

@@ -20,6 +20,7 @@ from carnet.authn.authenticator import Authenticator
 from carnet.authn.proofs import Proof
 from carnet.common.errors import Code, Refusal, quoted
 from carnet.common.schema import Frozen
+from carnet.common.token_text import bare_token
 from carnet.policy.model import JwtAttestor
 from carnet.storage import layout
 from carnet.storage.head import HeadState
@@ -67,7 +68,7 @@ def _check_evidence(
     audit.target = {"attestor": name}
     attestor = policy.attestors[name]
     if not isinstance(attestor, JwtAttestor):
-        handle = handle_of(name, request.evidence.strip())
+        handle = handle_of(name, bare_token(request.evidence))
         return _CheckedEvidence(handle), [layout.agent(handle), layout.join_token(handle)]
     claimed, host = authenticator.verify_token(state, request.evidence, audit, now, attestor)
     evidence = evidence_from_token(policy, attestor, claimed.source, host)

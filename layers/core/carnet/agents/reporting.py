@@ -144,5 +144,7 @@ def _public_keys_of(document: bytes) -> KeySet:
             Code.INVALID_KEY_SET, "the key set holds a private or symmetric key: push public keys only"
         )
     if not keys.keys:
-        raise Refusal(Code.INVALID_KEY_SET, "the key set holds no key that can verify a token")
+        raise Refusal(
+            Code.INVALID_KEY_SET, f"the key set holds no key that can verify a token{keys.why_skipped()}"
+        )
     return keys

@@ -11,7 +11,7 @@ import msgspec
 from carnet.api.route import Body, Route
 from carnet.common.errors import Code, Refusal
 from carnet.common.limits import KIB
-from carnet.common.schema import decode_json
+from carnet.common.schema import decode_document, decode_text
 
 T = TypeVar("T")
 
@@ -67,11 +67,16 @@ class Request(Generic[Body]):
         """The body, as the route's schema. Raises `Refusal` if it does not fit."""
         if self.route.is_form:
             return self.form(self.route.body)
-        return decode_json(self.body(), self.route.body, Code.INVALID_REQUEST, "the body")
+        return decode_document(self.body(), self.route.body, Code.INVALID_REQUEST, "the body")
 
     def form(self, schema: type[T]) -> T:
         try:
-            pairs = parse_qsl(self.body().decode(), max_num_fields=MAX_FORM_FIELDS, errors="strict")
+            # Latin-1 keeps the bytes, because `curl` sends a token file in whatever encoding it has.
+            raw = parse_qsl(self.body().decode("latin-1"), max_num_fields=MAX_FORM_FIELDS, encoding="latin-1")
+            pairs = [
+                (name, (decode_text if name.endswith("token") else bytes.decode)(value.encode("latin-1")))
+                for name, value in raw
+            ]
         except ValueError:
             message = f"the body is not a UTF-8 form of up to {MAX_FORM_FIELDS} fields"
             raise Refusal(Code.INVALID_REQUEST, message) from None

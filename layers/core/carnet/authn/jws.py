@@ -10,6 +10,7 @@ from carnet.authn.key_sets import ALGORITHMS, KeySet, VerificationKey
 from carnet.common.errors import Code, Refusal, quoted
 from carnet.common.limits import KIB, MAX_TOKEN
 from carnet.common.schema import Frozen, Lenient, decode_json
+from carnet.common.token_text import bare_token, why_not_a_jwt
 
 _COMPACT = re.compile(r"([\w-]+)\.([\w-]+)\.([\w-]*)", re.ASCII)
 
@@ -35,16 +36,14 @@ class UnverifiedToken(Frozen):
     @classmethod
     def parse(cls, text: str) -> Self:
         """Raises `Refusal` unless this is a JWT of a legal size, with an algorithm that Carnet accepts."""
-        text = text.strip()
+        text = bare_token(text)
         if not text:
             raise Refusal(Code.TOKEN_MISSING, "the request has no token")
         if len(text) > MAX_TOKEN:
             raise Refusal(Code.TOO_LARGE, f"a token may be at most {MAX_TOKEN // KIB} KiB")
         parts = _COMPACT.fullmatch(text)
         if not parts or any(len(part) % 4 == 1 for part in parts.groups()):
-            raise Refusal(
-                Code.TOKEN_MALFORMED, "the token is not a JWT: three base64url parts, joined by dots"
-            )
+            raise Refusal(Code.TOKEN_MALFORMED, f"the token is not a JWT: {why_not_a_jwt(text)}")
         raw_header, raw_claims, signature = map(base64url_decode, parts.groups())
         header = decode_json(raw_header, Header, Code.TOKEN_MALFORMED, "the token's header")
         claims = decode_json(raw_claims, dict[str, Any], Code.TOKEN_MALFORMED, "the token's payload")
@@ -68,10 +67,21 @@ class UnverifiedToken(Frozen):
     def signed_by(self, keys: KeySet) -> VerificationKey:
         """The key that verifies the signature. Raises `Refusal` if no key in `keys` does."""
         candidates = keys.named(self.header.kid)
-        if not candidates:
-            message = f"the issuer has no usable key with the id {quoted(self.header.kid)}"
-            raise Refusal(Code.UNKNOWN_KEY, message, known_kids=keys.kids[:20])
         for key in candidates:
             if key.verifies(self.header.alg, self.signed_part, self.signature):
                 return key
-        raise Refusal(Code.BAD_SIGNATURE, f"the {self.header.alg} signature does not match the issuer's key")
+        skipped = keys.why_skipped(self.header.kid)
+        if not candidates:
+            message = f"the issuer has no usable key with the id {quoted(self.header.kid)}{skipped}"
+            raise Refusal(Code.UNKNOWN_KEY, message, known_kids=keys.kids[:20])
+        message = f"the {self.header.alg} signature does not match the issuer's key"
+        raise Refusal(Code.BAD_SIGNATURE, f"{message}{self._why_no_match(candidates)}{skipped}")
+
+    def _why_no_match(self, candidates: list[VerificationKey]) -> str:
+        fitting = [key for key in candidates if self.header.alg in key.algorithms]
+        if not fitting:
+            algorithms = sorted({name for key in candidates for name in key.algorithms})
+            return f", which is for {', '.join(algorithms)}"
+        if all(len(self.signature) < key.signature_size for key in fitting):
+            return ": the signature is too short, so check that the token was copied whole"
+        return ""

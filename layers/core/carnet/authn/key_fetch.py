@@ -4,7 +4,7 @@ from time import monotonic
 
 from carnet.authn.key_sets import KeySet
 from carnet.common.errors import Code, Refusal, Unavailable, quoted
-from carnet.common.schema import Lenient, decode_json
+from carnet.common.schema import Lenient, decode_document
 from carnet.common.urls import DISCOVERY_PATH, discovery_issuer, is_loopback, is_secure
 from carnet.runtime import http
 from carnet.sources.base import TokenSource
@@ -29,7 +29,7 @@ def fetch_keys(source: TokenSource, timeout: float) -> KeySet:
 def _discover(source: TokenSource, deadline: float) -> str:
     issuer = discovery_issuer(source.issuers) or ""
     body = _get(issuer.rstrip("/") + DISCOVERY_PATH, "the source's discovery URL", source, deadline)
-    document = decode_json(body, _Discovery, Code.INVALID_KEY_SET, "its discovery document")
+    document = decode_document(body, _Discovery, Code.INVALID_KEY_SET, "its discovery document")
     if document.issuer is not None and document.issuer not in source.issuers:
         raise Unavailable(f"the source's discovery document is of another issuer, {quoted(document.issuer)}")
     # A remote source must not be able to direct the request to this machine's own services.

@@ -1,14 +1,16 @@
 """Parses the key sets of sources. A key that Carnet cannot use is skipped, and the others still work."""
 
-from typing import Any, Self
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from jwt import PyJWTError, get_algorithm_by_name
+from jwt.utils import base64url_decode, base64url_encode
 
 from carnet.api.schemas.discovery import JwkSet
-from carnet.common.errors import Code, Refusal
+from carnet.common.errors import Code, Refusal, quoted
 from carnet.common.limits import KIB, MAX_KEY_SET
-from carnet.common.schema import Frozen, Lenient, decode_json
+from carnet.common.schema import Frozen, Lenient, decode_document
 
 # Each algorithm that we accept, and the keys that it fits. Neither `none` nor HMAC is here.
 _RSA: set[tuple[str, str | None]] = {("RSA", None)}
@@ -21,6 +23,10 @@ ALGORITHMS: dict[str, set[tuple[str, str | None]]] = {
 }
 _PUBLIC_MEMBERS = ("kty", "crv", "n", "e", "x", "y")
 _SECRET_MEMBERS = {"d", "p", "q", "dp", "dq", "qi", "oth", "k", "priv"}
+_NUMBERS = {"RSA": ("n", "e"), "EC": ("x", "y"), "OKP": ("x",)}
+_CURVE_BYTES = {"P-256": 32, "P-384": 48, "P-521": 66, "Ed25519": 32, "Ed448": 57}
+_UNSET: tuple[object, ...] = (None, "", [])  # how serialisers write a member that a key does not have
+_MOST_EXPLAINED = 5
 RSA_BITS = range(2048, 8192 + 1)
 
 
@@ -39,15 +45,36 @@ class VerificationKey(Frozen):
     public_key: Any
     jwk: dict[str, str]  # only the members that verification needs
 
+    @property
+    def signature_size(self) -> int:
+        if self.jwk["kty"] == "RSA":
+            return int(self.public_key.key_size + 7) // 8
+        return 2 * _CURVE_BYTES[self.jwk["crv"]]
+
     def verifies(self, algorithm: str, message: bytes, signature: bytes) -> bool:
         if algorithm not in self.algorithms:
             return False
         return bool(get_algorithm_by_name(algorithm).verify(message, self.public_key, signature))
 
 
+class SkippedKey(NamedTuple):
+    kid: str | None
+    position: int  # in the key set, from 1
+    reason: str
+
+    def __str__(self) -> str:
+        name = quoted(self.kid) if self.kid else f"number {self.position}"
+        return f"the key {name} was skipped: {self.reason}"
+
+
+class _Unusable(Exception):
+    """Says why, in our own words: the reason may reach a caller."""
+
+
 class KeySet(Frozen):
     keys: tuple[VerificationKey, ...] = ()
     has_secrets: bool = False  # the document held a private or symmetric key
+    skipped: tuple[SkippedKey, ...] = ()
 
     @classmethod
     def parse(cls, document: bytes | str | dict[str, Any]) -> Self:
@@ -57,9 +84,22 @@ class KeySet(Frozen):
         data = document.encode() if isinstance(document, str) else document
         if len(data) > MAX_KEY_SET:
             raise Refusal(Code.TOO_LARGE, f"a key set may take {MAX_KEY_SET // KIB} KiB")
-        listed = decode_json(data, JwkSet, Code.INVALID_KEY_SET, "the key set").keys
-        jwks = [jwk for jwk in listed if isinstance(jwk, dict)]
-        return cls(tuple(key for jwk in jwks if (key := read_key(jwk))), any(map(_is_secret, jwks)))
+        keys, skipped, has_secrets = [], [], False
+        for position, entry in enumerate(_entries(data), start=1):
+            members = _members(entry)
+            has_secrets = has_secrets or _is_secret(members)
+            try:
+                keys.append(_verification_key(members))
+            except _Unusable as reason:
+                kid = members.get("kid")
+                skipped.append(SkippedKey(kid if isinstance(kid, str) else None, position, str(reason)))
+        return cls(tuple(keys), has_secrets, tuple(skipped))
+
+    def why_skipped(self, kid: str | None = None) -> str:
+        """The end of a message: why keys that may have this `kid` were skipped. Empty if none was."""
+        skipped = [key for key in self.skipped if kid is None or key.kid in (kid, None)]
+        more = f"; and {len(skipped) - _MOST_EXPLAINED} more" if skipped[_MOST_EXPLAINED:] else ""
+        return f" ({'; '.join(map(str, skipped[:_MOST_EXPLAINED]))}{more})" if skipped else ""
 
     def named(self, kid: str | None) -> list[VerificationKey]:
         """The keys that may have signed a token with this `kid`."""
@@ -74,29 +114,80 @@ class KeySet(Frozen):
         return msgspec.json.encode({"keys": [key.jwk for key in self.keys]}).decode()
 
 
+def _entries(data: bytes) -> list[Any]:
+    document = decode_document(data, object, Code.INVALID_KEY_SET, "the key set")
+    members = _members(document)
+    if "keys" not in members:
+        cause = None
+        if "jwks_uri" in members:
+            cause = "it is a discovery document, and the keys are at its `jwks_uri`"
+        elif "kty" in members or isinstance(document, list):
+            cause = 'keys must be inside {"keys": [...]}'
+        elif b"-----BEGIN" in data:
+            cause = "it holds PEM, and Carnet needs the keys as JWKs"
+        if cause:
+            raise Refusal(Code.INVALID_KEY_SET, f"the key set has the wrong shape: {cause}")
+    return decode_document(data, JwkSet, Code.INVALID_KEY_SET, "the key set").keys
+
+
 def read_key(members: dict[str, Any]) -> VerificationKey | None:
     """None for a key that is malformed, weak, private, or not meant for signatures."""
+    with suppress(_Unusable):
+        return _verification_key(_members(members))
+    return None
+
+
+def _members(entry: object) -> dict[str, Any]:
+    members = entry if isinstance(entry, dict) else {}
+    return {name: value for name, value in members.items() if value not in _UNSET}
+
+
+def _verification_key(members: dict[str, Any]) -> VerificationKey:
+    if _is_secret(members):
+        raise _Unusable("it is a private or symmetric key")
     try:
         jwk = msgspec.convert(members, _Jwk)
-    except msgspec.ValidationError:
-        return None
-    for_signatures = jwk.use in (None, "sig", "jwt-svid") and (jwk.key_ops is None or "verify" in jwk.key_ops)
-    declared = "EdDSA" if jwk.alg in ("Ed25519", "Ed448") else jwk.alg
-    fitting = [
-        name for name, fits in ALGORITHMS.items() if (jwk.kty, jwk.crv) in fits and declared in (None, name)
-    ]
-    if not for_signatures or not fitting or _is_secret(members):
-        return None
+    except msgspec.ValidationError as error:
+        raise _Unusable(f"it is not a JWK: {error}") from None
+    algorithms = _algorithms(jwk)
     kept = {
         name: members[name] for name in (*_PUBLIC_MEMBERS, "kid", "alg") if isinstance(members.get(name), str)
     }
+    if missing := [name for name in _NUMBERS[jwk.kty] if name not in kept]:
+        note = ", and Carnet does not read `x5c`" if "x5c" in members else ""
+        raise _Unusable(f"it has no `{missing[0]}`{note}")
     try:
-        public_key: Any = get_algorithm_by_name(fitting[0]).from_jwk(kept)
+        if jwk.kty == "EC":
+            kept |= {name: _full_length(kept[name], _CURVE_BYTES[kept["crv"]]) for name in _NUMBERS["EC"]}
+        public_key: Any = get_algorithm_by_name(algorithms[0]).from_jwk(kept)
     except (PyJWTError, ValueError):
-        return None
+        numbers = " and ".join(f"`{name}`" for name in _NUMBERS[jwk.kty])
+        raise _Unusable(f"no {jwk.crv or jwk.kty} public key can be made from its {numbers}") from None
     if jwk.kty == "RSA" and public_key.key_size not in RSA_BITS:
-        return None
-    return VerificationKey(jwk.kid, frozenset(fitting), public_key, kept)
+        raise _Unusable(f"it has {public_key.key_size} bits, and RSA needs {RSA_BITS[0]} to {RSA_BITS[-1]}")
+    return VerificationKey(jwk.kid, frozenset(algorithms), public_key, kept)
+
+
+def _algorithms(jwk: _Jwk) -> list[str]:
+    if jwk.use not in (None, "sig", "jwt-svid"):
+        raise _Unusable("its `use` is not sig or jwt-svid")
+    if jwk.key_ops is not None and "verify" not in jwk.key_ops:
+        raise _Unusable("its `key_ops` does not have verify")
+    if jwk.kty not in _NUMBERS:
+        raise _Unusable("its `kty` is not RSA, EC or OKP")
+    fitting = [name for name, fits in ALGORITHMS.items() if (jwk.kty, jwk.crv) in fits]
+    if not fitting:
+        raise _Unusable(f"its `crv` is not one that Carnet accepts for {jwk.kty}")
+    declared = "EdDSA" if jwk.alg in ("Ed25519", "Ed448") else jwk.alg
+    if declared not in (None, *fitting):
+        raise _Unusable(f"its `alg` is not {' or '.join(fitting)}")
+    return [declared] if declared else fitting
+
+
+def _full_length(coordinate: str, size: int) -> str:
+    """Some libraries drop a coordinate's leading zero bytes, and Java's add one. The number is the same."""
+    raw = base64url_decode(coordinate)
+    return coordinate if len(raw) == size else base64url_encode(raw.lstrip(b"\0").rjust(size, b"\0")).decode()
 
 
 def _is_secret(members: dict[str, Any]) -> bool:

@@ -1,5 +1,6 @@
 """The two ways in which a request fails: it is refused, or it cannot be answered just now."""
 
+import re
 from enum import StrEnum
 from typing import Self
 
@@ -103,7 +104,16 @@ class Unavailable(Failure):
         self.retry_after = retry_after
 
 
+# What `repr` lets through and a reader would miss: a blank, or a Greek or Cyrillic letter in a Latin word.
+_DECEPTIVE = (
+    r"[\u034f\u115f\u1160\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+    r"|(?<=[A-Za-z])[\u0370-\u052f]|[\u0370-\u052f](?=[A-Za-z])"
+)
+
+
 def quoted(value: object) -> str:
-    """Someone else's text, made short and printable for a message."""
-    text = redacted(ascii(value))
+    """Someone else's text, made short and printable for a message. Text in any script stays readable."""
+    text = redacted(repr(value))
+    if not text.isascii():
+        text = re.sub(_DECEPTIVE, lambda found: ascii(found[0])[1:-1], text)
     return text if len(text) <= 200 else f"{text[:197]}..."

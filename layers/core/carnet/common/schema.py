@@ -1,5 +1,6 @@
 """The bases of our schemas, and the one way that untrusted JSON is decoded."""
 
+import json
 from typing import TypeVar, dataclass_transform
 
 import msgspec
@@ -43,6 +44,24 @@ def decode_json(data: bytes, schema: type[T], code: Code, what: str) -> T:
         raise Refusal(code, f"{what} has the wrong shape: {quoted(str(error))[1:-1]}") from None
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise Refusal(code, f"{what} is not valid JSON") from None
+
+
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, as editors and PowerShell save text."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
+def decode_document(data: bytes, schema: type[T], code: Code, what: str) -> T:
+    """As `decode_json`, for a file that someone may have saved or published by hand."""
+    try:
+        text = decode_text(data).lstrip("\ufeff")
+    except UnicodeDecodeError:
+        raise Refusal(code, f"{what} is not valid JSON: it is not UTF-8 text") from None
+    if text.lstrip().startswith("<"):
+        raise Refusal(code, f"{what} is not valid JSON: it is HTML or XML")
+    if text.lstrip().startswith("-----BEGIN"):
+        raise Refusal(code, f"{what} is not valid JSON: it is PEM")
+    return decode_json(text.encode(), schema, code, what)
 
 
 def _too_deep(data: bytes) -> bool:

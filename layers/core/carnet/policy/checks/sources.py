@@ -146,7 +146,8 @@ def _inline_keys_problem(jwks: str | dict[str, object]) -> str | None:
     if keys.has_secrets:
         return "this holds a private or symmetric key: keep only public keys, and replace the one now exposed"
     if not keys.keys:
-        return "no key here can verify a token: give a signing key of type RSA (2048 to 8192 bits), EC or OKP"
+        fix = "give a signing key of type RSA (2048 to 8192 bits), EC or OKP"
+        return f"no key here can verify a token{keys.why_skipped()}: {fix}"
     return None
 
 
