@@ -58,6 +58,12 @@ def read(tmp_path, monkeypatch):
         (TOKEN, "identity: b, file: link/.", "names a directory"),
         (TOKEN, "identity: b, file: '${allocation}/b'", "has no value here"),
         (TOKEN, "identity: b, file: b, mode: 384", "use octal"),
+        (TOKEN, "identity: b, file: b, mode: 416", "turns 0640 into the decimal number 416"),
+        (TOKEN, "identity: b, file: b, mode: '420'", "turns 0644 into"),
+        (TOKEN, "identity: b, file: b, mode: 504", "ambiguous"),
+        (TOKEN, "identity: b, file: b, mode: 440", "ambiguous"),
+        (TOKEN, "identity: b, file: b, mode: '0660'", 'replace the credential: use "0640"'),
+        (TOKEN, "identity: b, file: b, mode: 666", "lets other users write"),
         (TOKEN, "identity: b, file: b, mode: 4755", "use octal"),
         (TOKEN, "identity: b, change_mode: reload", "restart"),
         (TOKEN, "identity: b, change_mode: signal", "change_signal: SIGHUP"),
@@ -76,11 +82,17 @@ def test_a_wrong_output(read, auth, output, says):
     assert re.search(rf"^agent\.yaml:4: .*{re.escape(says)}", refused.value.message, re.MULTILINE)
 
 
+@pytest.mark.parametrize("mode", ["0640", "'0440'", "'440'", "0o400", "644"])
+def test_a_mode_with_one_meaning(read, mode):
+    assert read(f"{TOKEN}\nmode: {mode}\noutputs: [{{identity: a}}]").mode == mode.strip("'")
+
+
 @pytest.mark.parametrize(
     ("text", "says"),
     [
         ("outputs: [{identity: a}]", "`auth` is missing"),
         (TOKEN, "nothing to do"),
+        (f"{TOKEN}\nmode: 416\noutputs: [{{identity: a}}]", ":2: mode: 416 is ambiguous"),
         (f"{TOKEN}\nurl: http://id.fern.example\noutputs: [{{identity: a}}]", ":2: url: .*use https"),
         (f"{TOKEN}\nkill_timeout: 10\noutputs: [{{identity: a}}]", ":2: kill_timeout: .*a unit"),
         (

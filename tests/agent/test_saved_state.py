@@ -114,3 +114,14 @@ def test_the_state_is_still_written_as_it_was(unpack, name):
     path.unlink()
     state.save(saved)
     assert path.read_bytes() == before
+
+
+def test_an_agent_without_the_key_gets_none_of_the_old_agents_allocations(unpack):
+    with time_machine.travel(unpack("host") - 600):
+        Path("state/agent.json").unlink()
+        agent = CredentialAgent(
+            read_config(Path("agent.yaml"), url=None, has_command=False, once=True), time.time
+        )
+        agent.restore()
+        assert not agent.is_ready(every_allocation=True)
+    assert not Path("run/db-1/vault.jwt").exists()

@@ -87,7 +87,7 @@ def test_a_refusal_has_its_stage_code_line_and_both_values(explain, module_platf
     ("token_of", "code", "words"),
     [
         (lambda p: "", "token_missing", "is not empty"),
-        (lambda p: f"Bearer {p.nomad()}", "token_malformed", "no quotes or prefix"),
+        (lambda p: f"TOKEN={p.nomad()}", "token_malformed", "other text comes before"),
         (lambda p: p.nomad(exp="soon"), "token_malformed", "wrong type"),
         (lambda p: p.nomad(iss=p.issuer + "/"), "unknown_issuer", "only in a trailing slash"),
         (lambda p: p.nomad(iss=p.issuer.replace("http", "https")), "unknown_issuer", "only in the scheme"),

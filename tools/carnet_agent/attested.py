@@ -97,6 +97,11 @@ class AttestedAgent:
                 raise
         return send(self._attested(stale=state))
 
+    def attested_key(self) -> str | None:
+        """Names the key that has attested, if one has. Does not call the broker."""
+        state = self._state or (None if self._store.load() is None else self._load_or_create())
+        return state.key["x"] if state and state.handle and state.attestor == self._attestor else None
+
     def allocations(
         self, route: Route[NoBody, AllocationPage] = routes.LIST_OWN_ALLOCATIONS, **path: str
     ) -> Iterator[AllocationView]:

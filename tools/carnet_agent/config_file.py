@@ -20,11 +20,12 @@ from carnet_agent.files import absolute
 from carnet_agent.outputs.layout import FileLayout
 from carnet_agent.state import RESERVED_NAMES
 from carnet_agent.token_sources import FileToken
-from carnet_authoring.yaml_file import InvalidFile, load, loads
+from carnet_authoring.yaml_file import Document, InvalidFile, load, loads
 
 CONFIG_VARIABLE = "CARNET_AGENT_CONFIG"
 
 _MODE = re.compile(r"(?:0o?)?[4-7][0-7]{2}")
+_DECIMAL_MODE = re.compile(r"[2-5][0-9]{2}")
 _PROFILE = re.compile(r"[\w+=,@-][\w+=,.@-]{0,127}", re.ASCII)
 _PLACEHOLDER = re.compile(r"\$\{[^}]*\}?")
 _SHARE_ONE_TOKEN = {"file", "env", "azure"}
@@ -48,7 +49,7 @@ def read_config(path: Path | None, *, url: str | None, has_command: bool, once: 
         state_dir=config.state_dir or _default_state_dir(origin),
         outputs=[_with_signal_name(output) for output in config.outputs],
     )
-    found = list(_problems(config, path, has_command=has_command))
+    found = [*_problems(config, path, has_command=has_command), *_check_modes(document)]
     if found:
         raise InvalidFile(map(document.place, found))
     for problem in () if has_command else _settings_that_need_a_command(config, once=once):
@@ -92,7 +93,6 @@ def _check_settings(config: AgentConfig) -> Iterator[Problem]:
         yield Problem((), "`auth` is missing: add, for example, auth: {type: file, path: /secrets/token}")
     elif not config.outputs and not per_allocation:
         yield Problem(("outputs",), "there is nothing to do: add an output, or give a command after --")
-    yield from _check_mode(config.mode, ("mode",))
     yield from _check_duration(config.kill_timeout, ("kill_timeout",))
     if isinstance(config.auth, AgentAuth):
         yield from _check_duration(config.auth.poll_interval, ("auth", "poll_interval"))
@@ -145,8 +145,6 @@ def _check_output(output: OutputConfig, at: DataPath, *, per_allocation: bool) -
         (*at, "pid_file"),
         per_allocation=per_allocation and ALLOCATION in (output.pid_file or ""),
     )
-    if output.mode is not None:
-        yield from _check_mode(output.mode, (*at, "mode"))
 
 
 def _allowed_formats(destinations: list[str]) -> tuple[str, ...]:
@@ -199,9 +197,31 @@ def _check_path(path: str | None, at: DataPath, *, per_allocation: bool) -> Iter
         yield Problem(at, f"each allocation needs a path of its own: put {ALLOCATION} in it")
 
 
-def _check_mode(mode: str, at: DataPath) -> Iterator[Problem]:
-    if not _MODE.fullmatch(mode):
-        yield Problem(at, f"{quoted(mode)} is not a mode that its owner can read: use octal, as in 0640")
+def _check_modes(document: Document[AgentConfig]) -> Iterator[Problem]:
+    modes: dict[DataPath, str | None] = {("mode",): document.value.mode}
+    modes |= {("outputs", index, "mode"): output.mode for index, output in enumerate(document.value.outputs)}
+    for at, mode in modes.items():
+        if mode is not None and (message := _mode_problem(mode, is_quoted=not document.node(at).bare)):
+            yield Problem(at, message)
+
+
+def _mode_problem(mode: str, *, is_quoted: bool) -> str | None:
+    is_octal = _MODE.fullmatch(mode) is not None
+    lets_others_write = is_octal and int(mode, 8) & 0o022
+    # YAML 1.1 reads 0640 as the number 416, and tools that convert it write that number.
+    if _DECIMAL_MODE.fullmatch(mode) and int(mode) in range(0o400, 0o1000):
+        meant = f"0{int(mode):o}"
+        if not is_quoted or not is_octal or lets_others_write:
+            return (
+                f"{mode} is ambiguous, because YAML 1.1 turns {meant} into the decimal number {mode}: "
+                'use octal with a leading zero and in quotes, as in "0640"'
+            )
+    if not is_octal:
+        return f'{quoted(mode)} is not a mode that its owner can read: use octal, as in "0640"'
+    if lets_others_write:
+        safe = f"0{int(mode, 8) & ~0o022:o}"
+        return f'{mode} lets other users write the file, and so replace the credential: use "{safe}"'
+    return None
 
 
 def _check_duration(text: str, at: DataPath) -> Iterator[Problem]:

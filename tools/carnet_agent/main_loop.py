@@ -34,6 +34,15 @@ class StepResult(NamedTuple):
     environment: dict[str, str] | None
 
 
+class Restored(NamedTuple):
+    """The saved credentials were taken late, because the token was missing at the start."""
+
+    result: StepResult
+
+
+Event = StepResult | Restored | ReceivedSignal
+
+
 class MainLoop:
     def __init__(
         self, config: AgentConfig, command: Sequence[str], *, once: bool, wait: float | None
@@ -43,7 +52,7 @@ class MainLoop:
         self._command = SupervisedCommand(command, parse_duration(config.kill_timeout)) if command else None
         self._ready_file = files.absolute(config.ready_file) if config.ready_file else None
         self._once, self._wait_seconds = once, wait
-        self._events: SimpleQueue[StepResult | ReceivedSignal | Exception] = SimpleQueue()
+        self._events: SimpleQueue[Event | Exception] = SimpleQueue()
         self._renewal_requested = threading.Event()
 
     def run(self) -> int:
@@ -69,10 +78,14 @@ class MainLoop:
             self._mark_ready(False)
 
     def _start_up(self, latest: StepResult) -> StepResult | ReceivedSignal:
-        began = time.monotonic()
+        began = restored_at = time.monotonic()
         while True:
-            limit = FIRST_REPLY_TIMEOUT_SECONDS if latest.ready else self._wait_seconds
-            match self._next_event(None if limit is None else max(0, began + limit - time.monotonic())):
+            since, limit = (
+                (restored_at, FIRST_REPLY_TIMEOUT_SECONDS) if latest.ready else (began, self._wait_seconds)
+            )
+            match self._next_event(None if limit is None else max(0, since + limit - time.monotonic())):
+                case Restored(latest):
+                    restored_at = time.monotonic()
                 case StepResult() as latest:
                     _signal_pid_files(latest.changed)
                     for failure in latest.failures:
@@ -110,7 +123,7 @@ class MainLoop:
             if command and (code := command.reap()) is not None:
                 return code
 
-    def _next_event(self, timeout: float | None) -> StepResult | ReceivedSignal | None:
+    def _next_event(self, timeout: float | None) -> Event | None:
         try:
             event = self._events.get(timeout=timeout)
         except Empty:
@@ -137,6 +150,8 @@ class MainLoop:
 
     def _run_steps(self) -> None:
         while True:
+            if self._agent.claim_saved():
+                self._events.put(Restored(self._step_result([])))
             result = self._step_result(self._agent.step())
             self._events.put(result)
             if self._once and result.ready:

@@ -16,6 +16,7 @@ from carnet_agent import files
 from carnet_agent.cache import AllocationId, CachedCredential, CachedWorkload
 from carnet_agent.digest import digest
 from carnet_agent.outputs.base import WrittenFiles
+from carnet_agent.owners import NOBODY, Owner
 
 KEY_FILE, CREDENTIALS_DIRECTORY, LOCK_FILE = RESERVED_NAMES = ("agent.json", "held", "lock")
 
@@ -29,11 +30,17 @@ class SavedWorkload(Lenient):
     owner: str  # a hash of the broker, and of the caller that got these credentials
     credentials: dict[str, CachedCredential] = msgspec.field(name="held")  # by a hash of the output
     refused: list[str] = []  # so that an optional output does not delay a start during an outage
-    # Only for an allocation: what it may request, and what to remove when it stops.
+    # Only for an allocation: which it is, and what it may request.
     allocation: AllocationId | None = msgspec.field(default=None, name="place")
     identities: list[str] = []
+    # What to remove when the allocation stops, or another workload starts here.
     paths: list[str] = []
     directories: list[str] = []
+    holder: str | None = None  # see `Owner`
+
+    @property
+    def issued_to(self) -> Owner:
+        return Owner(self.owner, self.holder)
 
 
 class StateDirectory:
@@ -46,6 +53,8 @@ class StateDirectory:
         try:
             for private in (directory, self._credentials):
                 files.make_directory(private, 0o700)
+            if self._credentials.stat().st_mode & 0o077:  # others could read these, or plant their own
+                self._credentials.chmod(0o700)
             lock = os.open(directory / LOCK_FILE, os.O_RDWR | os.O_CREAT, files.PRIVATE)
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
@@ -79,19 +88,21 @@ class StateDirectory:
 
 @dataclass(frozen=True)
 class StateStore:
-    """The cache's store. With each workload it saves the owner, and the list of an allocation's files."""
+    """The cache's store. With each workload it saves the owner, and the list of its files."""
 
     directory: StateDirectory
-    written_files: Callable[[AllocationId], WrittenFiles | None]
-    owner: Callable[[], str | None]
+    written_files: Callable[[AllocationId | None], WrittenFiles | None]
+    owner: Callable[[], Owner | None]
 
     def save(self, workload: CachedWorkload) -> None:
         allocation, snapshot = workload.allocation, workload.snapshot()
-        written = (self.written_files(allocation) if allocation else None) or WrittenFiles([], [])
+        written = self.written_files(allocation) or WrittenFiles([], [])
+        owner = self.owner() or NOBODY
         self.directory.save(
             SavedWorkload(
                 format=1,
-                owner=self.owner() or "",
+                owner=owner.caller,
+                holder=owner.holder,
                 credentials=snapshot.credentials,
                 refused=snapshot.refused,
                 allocation=allocation,

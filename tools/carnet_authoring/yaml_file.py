@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
 
@@ -51,6 +51,10 @@ class Document(Generic[T]):
 
     def line(self, path: DataPath) -> int:
         """The line of `path`. If the file does not have it, the line of its nearest parent."""
+        return self.node(path).line
+
+    def node(self, path: DataPath) -> Node:
+        """The node at `path`, or its nearest parent."""
         node: Any = self.root
         for step in path:
             if step == 0 and not isinstance(node.value, list):
@@ -59,7 +63,7 @@ class Document(Generic[T]):
                 node = node.value[step]
             except (LookupError, TypeError):
                 break
-        return int(node.line)
+        return cast("Node", node)
 
     def place(self, problem: Problem) -> FileProblem:
         return FileProblem(self.file, self.line(problem.path), problem)

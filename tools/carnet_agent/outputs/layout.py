@@ -38,6 +38,15 @@ class FileLayout:
     def paths(self, output: OutputConfig) -> list[Path]:
         return list(map(self.path, self._templates(output)))
 
+    def secret_paths(self, output: OutputConfig) -> list[Path]:
+        """Every path at which the output may keep a credential, whatever the identity's type."""
+        templates = self._templates(output)
+        if output.azure or (output.is_auto and output.env):
+            templates += [self.default_path(output) + end for end in ("", ".jwt", ".json", ".json.jwt")]
+        if output.is_auto and output.env:
+            templates.append(f"{self._aws_config}.d/{output.name}")
+        return list(map(self.path, templates))
+
     def allocation_directories(self, output: OutputConfig) -> list[Path]:
         """The output's parent directories that have the allocation's id in their paths."""
         parents = (

@@ -1,17 +1,17 @@
 """The cache's subscriber for the config's `outputs`: files, AWS profiles and the command's environment."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from carnet.common.errors import Refusal
 from carnet.common.names import SEGMENT
-from carnet_agent.cache import AllocationId, CachedCredential, CachedWorkload, CacheEntry
+from carnet_agent.cache import AllocationId, CachedCredential, CachedWorkload, CacheEntry, CredentialSpec
 from carnet_agent.config import AgentConfig
 from carnet_agent.outputs.base import OutputChange, WrittenFiles
 from carnet_agent.outputs.dispatch import spec_for
 from carnet_agent.outputs.layout import FileLayout
-from carnet_agent.outputs.workload import WorkloadOutputs, remove_files
+from carnet_agent.outputs.workload import WorkloadOutputs, remove_credentials, remove_files
 
 log = logging.getLogger("carnet")
 
@@ -58,9 +58,15 @@ class Outputs:
         """Records the files that an earlier run wrote, so that they are removed when no longer needed."""
         self._written[allocation] = written
 
-    def written_files(self, allocation: AllocationId) -> WrittenFiles | None:
+    def written_files(self, allocation: AllocationId | None) -> WrittenFiles | None:
         """None once the allocation's files have been removed."""
+        if allocation is None:
+            return WrittenFiles(sorted(map(str, self._own_paths(self.specs))), [])
         return self._written.get(allocation)
+
+    def clear(self, specs: Iterable[CredentialSpec]) -> None:
+        """Removes what an earlier run left at these outputs of the agent's own workload. Raises `OSError`."""
+        remove_credentials(self._own_paths(specs))
 
     def change_for(self, entry: CacheEntry) -> OutputChange:
         workload = self._workloads[entry.allocation]
@@ -71,6 +77,10 @@ class Outputs:
         """The command's environment. None for an attested agent, which sets no variables."""
         own = self._workloads.get(None)
         return own.environment() if own else None
+
+    def _own_paths(self, specs: Iterable[CredentialSpec]) -> set[Path]:
+        layout = FileLayout(self._config)
+        return {path for spec in specs for path in layout.secret_paths(self._outputs[spec])}
 
     def _outputs_of(self, workload: CachedWorkload) -> WorkloadOutputs:
         outputs = {entry: self._outputs[entry.spec] for entry in workload.entries}

@@ -1,7 +1,7 @@
 """Writes and removes the outputs of one workload."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -78,14 +78,19 @@ class WorkloadOutputs:
         aws_profile.write_config(self.layout.aws_config, self._profiles(rendered), mode)
 
 
-def remove_files(written: WrittenFiles, *, keep: Collection[Path] = ()) -> None:
-    """Removes only what the agent wrote, and then the allocation's directories if they are empty."""
-    paths = set(map(Path, written.paths)).difference(keep)
+def remove_credentials(paths: Iterable[Path]) -> None:
+    """Leaves a certificate's directory in place, since a container may have mounted it."""
     for path in paths:
-        if path.is_dir() and not path.is_symlink():
+        if path.is_dir():
             certificate_directory.remove(path)
         else:
             files.remove(path)
+
+
+def remove_files(written: WrittenFiles, *, keep: Collection[Path] = ()) -> None:
+    """Removes only what the agent wrote, and then the allocation's directories if they are empty."""
+    paths = set(map(Path, written.paths)).difference(keep)
+    remove_credentials(paths)
     for directory in sorted({*paths, *map(Path, written.directories)}, reverse=True):
         with suppress(OSError):
             directory.rmdir()

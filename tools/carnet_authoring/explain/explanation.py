@@ -22,7 +22,7 @@ _MOST_SHOWN = 5
 _STAGES_AND_FIXES: dict[str, tuple[str, str | None]] = {
     Code.NO_POLICY: ("policy", "apply one with `carnet policy apply FILE`"),
     Code.TOKEN_MISSING: ("token", "check that the token's file exists, and is not empty"),
-    Code.TOKEN_MALFORMED: ("token", "send the platform's JWT as it is, with no quotes or prefix"),
+    Code.TOKEN_MALFORMED: ("token", "send the platform's JWT alone, as it was issued"),
     Code.UNKNOWN_ISSUER: ("source", None),
     Code.WRONG_AUDIENCE: ("source", None),
     Code.AMBIGUOUS_SOURCE: ("source", "request the token with one audience"),

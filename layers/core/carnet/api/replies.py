@@ -27,7 +27,7 @@ def error_reply(request: Request[Any], failure: Failure) -> Reply:
     status, for_aws = request.route.status_of(code), request.route.error_style == "aws"
     body = ErrorReply(
         error=_oauth_error(code, status),
-        error_description=failure.message,
+        error_description=failure.message.encode("ascii", "backslashreplace").decode(),  # as RFC 6749 says
         code=code,
         request_id=request.id,
         cloud_code=failure.cloud_code if isinstance(failure, CloudRefusal) else None,

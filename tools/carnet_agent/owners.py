@@ -1,0 +1,44 @@
+"""Whose credentials these are. Saved ones are used only by the caller that they were issued to."""
+
+import base64
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from carnet_agent.digest import digest
+
+_PER_TOKEN_CLAIMS = {"exp", "iat", "nbf", "jti"}
+
+
+class Owner(NamedTuple):
+    """Two hashes that are saved with the credentials. Release 0.1 saved, and reads, only the first."""
+
+    caller: str  # of the broker, and of the token's claims, the GitHub job or the attestor
+    holder: str | None = None  # of the job's or the agent's own secret
+
+    def owns(self, saved: "Owner") -> bool:
+        return self.caller == saved.caller and saved.holder in (None, self.holder)
+
+
+NOBODY = Owner("")
+
+
+def owner_of_token(broker_url: str, token: str) -> Owner:
+    claims = _unverified_claims(token)
+    if claims is None:
+        return Owner(digest(token))
+    stable = {name: value for name, value in claims.items() if name not in _PER_TOKEN_CLAIMS}
+    return Owner(digest([broker_url, stable]))
+
+
+def subject_of(token: str) -> tuple[object, object] | None:
+    """Other claims may change as a platform rotates one workload's token. These two do not."""
+    claims = _unverified_claims(token)
+    return None if claims is None else (claims.get("iss"), claims.get("sub"))
+
+
+def _unverified_claims(token: str) -> dict[str, Any] | None:
+    with suppress(ValueError, IndexError, RecursionError):
+        return msgspec.json.decode(base64.urlsafe_b64decode(f"{token.split('.')[1]}=="), type=dict[str, Any])
+    return None
