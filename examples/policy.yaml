@@ -40,10 +40,10 @@ sources:
   sso:
     type: oidc
     issuer: https://sso.fern.example
+    shared: false   # only our own people and services get its tokens
     audience: carnet
-    attributes:
-      group: /groups
-      team: /https:~1~1fern.example~1team   # the claim https://fern.example/team
+    attributes: {group: /groups, team: "/https:~1~1fern.example~1team"}
+    # The second is the claim https://fern.example/team.
 
   # Hosts with no platform: their allocations are registered, and placed on agents.
   metal:

@@ -8,7 +8,7 @@ sources:
   gitlab: {type: gitlab, audience: carnet}
   mesh: {type: spiffe, trust_domain: mesh.example, audience: carnet, keys: {type: url, url: "https://mesh.example/keys"}}
   ec2: {type: aws, issuer: "https://ec2.example", audience: carnet}
-  idp: {type: oidc, issuer: "https://idp.example", audience: carnet, attributes: {group: /groups, team: /org/0/team}}
+  idp: {type: oidc, issuer: "https://idp.example", audience: carnet, shared: false, attributes: {group: /groups, team: /org/0/team}}
   batch: {type: scheduler, attributes: [job]}
 workloads:
   payments/settle:

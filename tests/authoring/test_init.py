@@ -5,7 +5,8 @@ import json
 import pytest
 
 from carnet_authoring.policy_file import load_policy
-from tests.support.policies import ROLE
+from tests.support.policies import ROLE, load
+from tests.support.who_gets_in import BUILDKITE, gitlab_claims
 
 GITLAB = {
     "project_id": "40",
@@ -141,3 +142,67 @@ def test_nothing_is_written_if_it_could_not_work(init, tmp_path, module_platform
     result = init(token_of(module_platform), *options)
     assert (result.code, words in result.err) == (1, True), result.err
     assert not (tmp_path / "policy.yaml").exists()
+
+
+@pytest.mark.parametrize(
+    ("token_of", "says"),
+    [
+        (lambda p: p.kubernetes(aud=[p.issuer]), "is for the Kubernetes API"),
+        (
+            lambda p: p.kubernetes(aud=["https://kubernetes.default.svc.cluster.local", "k3s"]),
+            "Kubernetes API",
+        ),
+        (
+            lambda p: p.kubernetes(aud=[p.issuer, '"fern-1.hcp.eastus.azmk8s.io"']),
+            "is for the Kubernetes API",
+        ),
+        (lambda p: p.github(aud="https://github.com/fern"), "request one with the audience carnet"),
+        (lambda p: p.nomad(aud="vault.io"), "meant for Vault"),
+        (
+            lambda p: p.token(
+                {
+                    "https://sts.amazonaws.com/": {
+                        "aws_account": "111122223333",
+                        "ec2_source_instance_arn": "arn:aws:ec2:a:1:instance/i-1",
+                    }
+                }
+            ),
+            "has no 'role_arn'",
+        ),
+        (lambda p: p.token(iss=BUILDKITE, sub="organization:fern:pipeline:web"), "--claim organization_id"),
+        (lambda p: p.github(event_name=None), "has no 'event_name'"),
+    ],
+)
+def test_a_token_that_would_give_a_wide_policy_gives_none(cli, write, module_platform, token_of, says):
+    result = cli("init", "--token-file", write(token_of(module_platform)), "--output", "-")
+    assert (result.code, result.out) == (1, "")
+    assert says in result.err
+
+
+@pytest.mark.parametrize(
+    ("token_of", "where"),
+    [
+        (
+            lambda p: p.token(iss=BUILDKITE, organization_id="o1", pipeline_slug="web", build_branch="main"),
+            {"organization_id": "o1", "pipeline_slug": "web", "build_branch": "main"},
+        ),
+        (
+            lambda p: p.token(
+                iss="https://app.terraform.io", terraform_workspace_id="ws-1", terraform_run_phase="apply"
+            ),
+            {"terraform_workspace_id": "ws-1", "terraform_run_phase": "apply"},
+        ),
+        (
+            lambda p: p.github(event_name="workflow_run"),
+            {"repository_id": "77", "ref": "refs/heads/main", "event_name": "workflow_run"},
+        ),
+        (
+            lambda p: p.token(gitlab_claims(ref_type="tag")),
+            {"project_id": "77", "ref": "main", "ref_type": "tag"},
+        ),
+    ],
+)
+def test_the_rule_pins_the_owner_and_names_what_a_guard_needs(cli, write, module_platform, token_of, where):
+    text = cli("init", "--token-file", write(token_of(module_platform)), "--output", "-").ok().out
+    [workload] = load(text).policy.workloads.values()
+    assert workload.match[0].where == where

@@ -27,7 +27,7 @@ def flow(defaults, changes):
 
 
 def source(name="extra", **changes):
-    usual = {"type": "oidc", "issuer": "https://sso.example", "audience": "carnet"}
+    usual = {"type": "oidc", "issuer": "https://sso.example", "audience": "carnet", "shared": False}
     return {"source": f"{name}: {flow(usual, changes)}"}
 
 
@@ -115,7 +115,10 @@ REFUSED = [
     (source(audience=""), "this is empty"),
     (source(audience="${AUDIENCE}"), "not filled in here"),
     (source(issuer="https://nomad.fern.example"), "'west' has the same issuer and audience"),
-    (source(issuer=["https://sso.example", GITHUB_ISSUER]), "'github' has the same issuer and audience"),
+    (
+        source(type="github", issuer=["https://sso.example", GITHUB_ISSUER]),
+        "'github' has the same issuer and audience",
+    ),
     (source(issuer=BROKER), "the broker's own issuer"),
     (source(issuer="https://ID.fern.example:443/"), "the broker's own issuer"),
     (source(keys={"type": "url", "url": f"{BROKER}/.well-known/jwks.json"}), "the broker's own keys"),
@@ -164,6 +167,21 @@ REFUSED = [
     (rule({"job": "a"}, except_={"tsak": "debug"}), "did you mean 'task'?"),
     (rule({"namespace": "a"}, ["west", "extra"]), "'extra' has no attribute 'namespace'"),
     (source(attributes={"group": "/groups"}) | rule({"groups": "a"}, "extra"), "declared as 'group'"),
+    # Ignoring these would let the wrong caller in
+    (source(audience="sts.amazonaws.com"), "meant for AWS STS"),
+    (source(type="kubernetes", audience="https://sso.example"), "meant for the platform's own API"),
+    (
+        source(type="aws", attributes={"a": "/https:~1~1sts.amazonaws.com~1/request_tags/a"}),
+        "chooses its own",
+    ),
+    (
+        rule({"id": "7"}, "extra")
+        | source(issuer=GITHUB_ISSUER, audience="b", attributes={"id": "/repository_id"}),
+        "use `type: github`",
+    ),
+    (rule({"job": "a"}, except_={"task": "debug "}), "stray space"),
+    (rule({"job": "a"}, except_={"task": "debug, shell"}), "put several in [ ]"),
+    (rule({"job": "a"}, except_={"task": "~"}), "does not mean missing"),
     # Owners
     (rule({"repository": "fern/settle"}, "github"), "repository_id or repository_owner_id"),
     (rule({"sub": "repo:fern/settle:ref:refs/heads/main"}, "github"), "repository_id or"),
@@ -171,17 +189,20 @@ REFUSED = [
     (rule({"repository_id": ["77", {"glob": "*"}]}, "github"), "with no glob"),
     (rule({"actor_id": "7"}, "github", except_={"repository_id": "7"}), "repository_id or"),
     (GITLAB | rule({"project_path": "fern/web"}, "extra"), "project_id or namespace_id"),
-    (GITLAB | rule({"source_project_id": "1"}, "extra"), "project_id or namespace_id"),
-    (source(issuer=GITHUB_ISSUER, audience="b") | rule({"sub": "repo:a/b"}, "extra"), "repository_id or"),
+    (GITLAB | rule({"job_project_id": "1"}, "extra"), "project_id or namespace_id"),
     (
-        source(issuer=GITHUB_ISSUER, audience="b", attributes={"repository_id": "/repository"})
-        | rule({"repository_id": "a/b"}, "extra"),
+        source(type="github", issuer=GITHUB_ISSUER, audience="b") | rule({"sub": "repo:a/b"}, "extra"),
+        "repository_id or",
+    ),
+    (
+        source(type="github", issuer=GITHUB_ISSUER, audience="b", attributes={"id": "/repository"})
+        | rule({"id": "a/b"}, "extra"),
         "repository_id or",
     ),
     (
         source(issuer=["accounts.google.com", "https://accounts.google.com"], attributes={"email": "/email"})
         | rule({"email": "a@fern.example"}, "extra"),
-        "match sub exactly",
+        "match sub or google/compute_engine/project_number exactly",
     ),
     (source(shared=True) | rule({"sub": {"glob": "org:fern:*"}}, "extra"), "match sub exactly"),
     (attestor(source="github", where={"repository": "fern/a"}), "repository_id or"),
@@ -312,22 +333,8 @@ REFUSED = [
 ]
 
 WARNED = [
-    (source(audience="sts.amazonaws.com"), "meant for AWS STS"),
-    (source(type="kubernetes", audience="https://sso.example"), "meant for the Kubernetes API"),
     (source(ca_pem=CA_PEM, keys={"type": "pushed"}, reported_by="bridge"), "never fetched"),
-    (
-        source(type="aws", attributes={"a": "/https:~1~1sts.amazonaws.com~1/request_tags/a"}),
-        "chooses its own",
-    ),
-    (
-        rule({"id": "7"}, "extra")
-        | source(issuer=GITHUB_ISSUER, audience="b", attributes={"id": "/repository_id"}),
-        "use `type: github`",
-    ),
     (rule({"job": "settle-*"}), "write {glob: 'settle-*'}"),
-    (rule({"job": "a"}, except_={"task": "debug "}), "stray space"),
-    (rule({"job": "a"}, except_={"task": "debug, shell"}), "put several in [ ]"),
-    (rule({"job": "a"}, except_={"task": "~"}), "does not mean missing"),
     (rule({"job": "!debug"}), "use `except`"),
     (rule({"job": {"glob": "settle-.*"}}), "no regular expression"),
     (rule({"repository_id": "77", "ref": {"glob": "v*"}}, "github"), "start this with refs/heads/"),
@@ -371,7 +378,7 @@ ACCEPTED = [
         {"repository_id": "7", "ref": [{"glob": "**"}, {"glob": "refs/tags/v1.*"}], "workflow": "a, b"},
         "github",
     ),
-    GITLAB | rule({"job_namespace_id": "1"}, "extra"),
+    GITLAB | rule({"source_namespace_id": "1"}, "extra"),
     source(type="gitlab") | rule({"project_path": "fern/web"}, "extra"),
     source(shared=True) | rule({"sub": "1234"}, "extra"),
     BOTH | {"name": "${source}/${job}"},

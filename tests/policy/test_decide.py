@@ -73,8 +73,12 @@ def test_any_rule_every_attribute_and_only_its_own_source():
     rules = [{"source": "any", "where": {"a": "1", "b": "2"}}, {"source": ["ci", "any"], "where": {"c": "3"}}]
     book = book_of({"w": {"match": rules, "identities": {"id": JWT}}})
 
-    assert verdict(book, who(a="1")) == verdict(book, who("ci", a="1", b="2")) == "no_matching_workload"
-    callers = who(a="1", b="2"), who("ci", c="3"), who(a="1", b="2", c="3")
+    assert (
+        verdict(book, who(a="1"))
+        == verdict(book, who("ci", a="1", b="2", event_name="push"))
+        == "no_matching_workload"
+    )
+    callers = who(a="1", b="2"), who("ci", c="3", event_name="push"), who(a="1", b="2", c="3")
     assert [decide(book, one, "id", OutputFormat.JWT, NOTHING_REVOKED).entry.position for one in callers] == [
         0,
         1,
@@ -88,7 +92,7 @@ def test_any_rule_every_attribute_and_only_its_own_source():
         ({"task": "debug"}, {"task": "debug"}, False),
         ({"task": "debug"}, {"task": ["main", "debug"]}, False),
         ({"task": "debug"}, {"task": "main"}, True),
-        ({"task": "debug"}, {}, True),
+        ({"task": "debug"}, {}, False),
         ({"task": "debug", "job": "x"}, {"task": "debug", "job": "y"}, True),
         ([{"task": "debug"}, {"job": "y"}], {"task": "main", "job": "y"}, False),
     ],

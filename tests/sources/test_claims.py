@@ -9,6 +9,7 @@ trust_domain: fern.example
 sources:
   sso:
     type: oidc
+    shared: false
     issuer: ISSUER
     audience: carnet
     attributes:

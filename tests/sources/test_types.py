@@ -46,7 +46,7 @@ def test_its_facts_name_only_attributes_that_it_has(kind):
         *facts.run_ids,
         *facts.stable_attributes,
         *facts.owner_ids.attributes,
-        *(guard.attribute for guard in facts.guards),
+        *(name for guard in facts.guards for name in guard.reads),
         *facts.always_contains,
         *facts.starter.name_from,
     }

@@ -9,7 +9,7 @@ sources:
   west: {type: nomad, issuer: "ISSUER", audience: carnet}
   shop: {type: kubernetes, issuer: "ISSUER", audience: shop, allow_unbound: true}
   east: {type: nomad, issuer: "ISSUER", audience: east, keys: {type: pushed}, reported_by: bridge}
-  machines: {type: oidc, issuer: "ISSUER", audience: machines, attributes: {fleet: /fleet}}
+  machines: {type: oidc, issuer: "ISSUER", audience: machines, shared: false, attributes: {fleet: /fleet}}
   hosts: {type: scheduler, attributes: [app], reported_by: scheduler}
 workloads:
   payments/settle:

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from carnet.common.conditions import Where, value_matches
+from carnet.common.conditions import Where, listed, value_matches
 from carnet.common.schema import Lenient
 from carnet.common.templates import PLACEHOLDER
 from carnet.identities.base import BaseIdentity
 from carnet.policy.checks.policy_tests import show_value
 from carnet.policy.index import IndexedRule, PolicyIndex
+from carnet.policy.matching import as_excepted
 
 Values = dict[str, str]
 
@@ -27,12 +28,14 @@ class Access(Lenient, rename={"except_": "except"}):
     except_: list[Where]
     line: int | None
     when: Values = {}  # what `${...}` must be, for a templated name to be the one asked about
+    may_lack: list[str] = []
 
     @property
     def who(self) -> str:
         exceptions = "".join(f" except {_conditions(exception)}" for exception in self.except_)
+        may_lack = f" may_lack {','.join(self.may_lack)}" if self.may_lack else ""
         when = f" when {_conditions(dict(self.when))}" if self.when else ""
-        return f"{self.source}: {_conditions(self.where)}{exceptions}{when}"
+        return f"{self.source}: {_conditions(self.where)}{exceptions}{may_lack}{when}"
 
     @property
     def full_name(self) -> str:
@@ -45,7 +48,10 @@ def accesses(index: PolicyIndex, workload: str) -> Iterator[Access]:
         for position, rule in enumerate(declared.match):
             line = index.line(IndexedRule(workload, position, rule))
             what = workload, name, identity.type, identity.target
-            yield from (Access(*what, source, rule.where, rule.exceptions, line) for source in rule.sources)
+            yield from (
+                Access(*what, source, rule.where, rule.exceptions, line, may_lack=listed(rule.may_lack))
+                for source in rule.sources
+            )
 
 
 def who_can(index: PolicyIndex, *, role: str | None, identity: str | None) -> Iterator[Access]:
@@ -94,7 +100,7 @@ def _admits(access: Access, values: Values) -> bool:
     """Whether some caller with these values passes the rule."""
     matched = all(value_matches(access.where[name], values[name]) for name in values if name in access.where)
     left_out = any(
-        all(value_matches(value, values.get(name)) for name, value in exception.items())
+        all(value_matches(as_excepted(value), values.get(name)) for name, value in exception.items())
         for exception in access.except_
     )
     return matched and not left_out

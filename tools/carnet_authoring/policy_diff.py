@@ -1,7 +1,7 @@
 """What one policy changes from another: who gains and who loses what, and every other setting."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -10,7 +10,7 @@ from carnet.common.conditions import Glob, Value, Where, alternatives, value_mat
 from carnet.common.problems import DataPath, format_path
 from carnet.policy.index import PolicyIndex
 from carnet.policy.model import Policy
-from carnet.sources.registry import ALL_GUARDS
+from carnet.sources.guards import Guard
 from carnet_authoring.access import Access, accesses
 
 
@@ -42,20 +42,21 @@ def compare(old: PolicyIndex | None, new: PolicyIndex) -> Difference:
         if before.workloads.get(name) != after.workloads.get(name):
             had = list(accesses(old, name)) if old and name in before.workloads else []
             has = list(accesses(new, name)) if name in after.workloads else []
-            gains += _not_covered(has, had)
-            loses += _not_covered(had, has)
+            gains += _not_covered(has, had, before)
+            loses += _not_covered(had, has, after)
     return Difference(old.version if old else None, new.version, gains, loses, list(_settings(before, after)))
 
 
-def _not_covered(these: list[Access], others: list[Access]) -> Iterator[Access]:
-    """Each of `these` that is not covered by any single one of `others`."""
+def _not_covered(these: list[Access], others: list[Access], policy: Policy) -> Iterator[Access]:
+    """Each of `these` that is not covered by any single one of `others`, which are from `policy`."""
     leading_to: dict[tuple[str, ...], dict[bytes, Access]] = defaultdict(dict)
     for other in others:
         leading_to[_source_and_target(other)][_rule(other)] = other
     for access in these:
         candidates = leading_to[_source_and_target(access)]
         if _rule(access) not in candidates and not any(
-            _covers(candidate, access) for candidate in candidates.values()
+            _covers(candidate, access, policy.sources[candidate.source].guards)
+            for candidate in candidates.values()
         ):
             yield access
 
@@ -65,12 +66,15 @@ def _source_and_target(access: Access) -> tuple[str, ...]:
 
 
 def _rule(access: Access) -> bytes:
-    return msgspec.json.encode((access.where, access.except_), order="sorted")
+    return msgspec.json.encode((access.where, access.except_, access.may_lack), order="sorted")
 
 
-def _covers(wide: Access, narrow: Access) -> bool:
+def _covers(wide: Access, narrow: Access, guards: Iterable[Guard]) -> bool:
     """True only if `wide` surely admits every caller that `narrow` does."""
-    if any(guard.is_named_by(narrow.where) and not guard.is_named_by(wide.where) for guard in ALL_GUARDS):
+    if not all(guard.covers(wide.where, narrow.where) for guard in guards):
+        return False
+    excepted = {name for exception in wide.except_ for name in exception}
+    if (excepted & set(narrow.may_lack)) - set(wide.may_lack):
         return False
     return _includes(wide.where, narrow.where) and all(
         any(_includes(own, exception) for own in narrow.except_) for exception in wide.except_

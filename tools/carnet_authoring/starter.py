@@ -13,11 +13,10 @@ from carnet.common.conditions import Attributes, listed
 from carnet.common.errors import Code, Refusal, quoted
 from carnet.common.names import RESERVED_ROOT
 from carnet.common.urls import is_inside_a_cluster, is_secure
-from carnet.policy.checks.sources import AUDIENCES_OF_OTHERS
+from carnet.policy.checks.audiences import other_service_of
 from carnet.sources.base import TokenSource
 from carnet.sources.claims import RegisteredClaims
-from carnet.sources.facts import Recognised
-from carnet.sources.registry import TOKEN_SOURCE_TYPES
+from carnet.sources.facts import Recognised, Starter
 from carnet_authoring.explain.from_token import unverified_caller
 from carnet_authoring.explain.platforms import (
     recognise,
@@ -65,7 +64,8 @@ def starter_policy(
         )
     platform, source = kind.type_name(), _source(kind, recognised, registered_claims(token), keys)
     attributes = unverified_caller(ClaimedSource(platform, msgspec.convert(source, kind)), token).attributes
-    where = _where(kind, attributes)
+    starter = recognised.starter or kind.facts.starter
+    where = _where(kind, starter, attributes)
 
     identities = {JWT_IDENTITY: {"type": "jwt", "audience": "example.com", "ttl": "15m"}}
     if role_arn is not None:
@@ -80,7 +80,7 @@ def starter_policy(
     return _POLICY.format(
         trust_domain=_yaml([trust_domain]).strip().removeprefix("- "),
         sources=_yaml({platform: source}),
-        workloads=_yaml({_workload_name(kind, attributes): workload}),
+        workloads=_yaml({_workload_name(starter, attributes): workload}),
         attestors=_ATTESTORS if "reported_by" in source else "",
         tests=_yaml(tests),
     )
@@ -107,32 +107,36 @@ def _audience(claims: RegisteredClaims) -> str:
     audiences = listed(claims.aud)
     if not audiences:
         raise Refusal(Code.INVALID_REQUEST, "the token has no `aud`: request one with the audience carnet")
-    return min(audiences, key=lambda one: (one != "carnet", _is_default_audience(one, claims)))
+    issuers = [claims.iss] if claims.iss else []
+    audience = min(audiences, key=lambda one: (one != "carnet", bool(other_service_of(one, issuers))))
+    if service := other_service_of(audience, issuers):
+        message = f"this token is meant for {service}, which could replay it"
+        raise Refusal(Code.INVALID_REQUEST, f"{message}: request one with the audience carnet")
+    return audience
 
 
-def _is_default_audience(audience: str, claims: RegisteredClaims) -> bool:
-    hosted = (issuer for kind in TOKEN_SOURCE_TYPES for issuer in kind.facts.hosted_issuers)
-    has_prefix = any(audience.startswith(issuer.default_audience_prefixes) for issuer in hosted)
-    return has_prefix or audience in AUDIENCES_OF_OTHERS or audience == claims.iss
-
-
-def _where(kind: type[TokenSource], attributes: Attributes) -> dict[str, str]:
+def _where(kind: type[TokenSource], starter: Starter, attributes: Attributes) -> dict[str, str]:
     where: dict[str, str] = {}
-    for group in kind.facts.starter.match:
+    for group in starter.match:
         present = [(name, value) for name in group if isinstance(value := attributes.get(name), str)]
         if not present:
             message = f"this {kind.type_name()} token has no {quoted(group[-1])} to tell its workload by"
             raise Refusal(Code.INVALID_REQUEST, message)
         where |= dict(present[:1])
     for guard in kind.facts.guards:
-        if attributes.get(guard.attribute) == guard.value:
-            where[guard.attribute] = guard.value
+        if miss := guard.mismatch({**where}, attributes):
+            if not isinstance(miss.actual, str):
+                message = (
+                    f"this {kind.type_name()} token has no {quoted(miss.attribute)}, so no rule can match it"
+                )
+                raise Refusal(Code.INVALID_REQUEST, message)
+            where[miss.attribute] = miss.actual
     return where
 
 
-def _workload_name(kind: type[TokenSource], attributes: Attributes) -> str:
+def _workload_name(starter: Starter, attributes: Attributes) -> str:
     """This is only a suggestion, so it may be cleaned and shortened, which a request never does."""
-    text = "/".join(str(attributes.get(name, "")) for name in kind.facts.starter.name_from)
+    text = "/".join(str(attributes.get(name, "")) for name in starter.name_from)
     segments = [re.sub("[^a-zA-Z0-9_-]+", "-", segment)[:40] for segment in text.split("/") if segment][:4]
     return "/".join(segments if segments and segments[0] != RESERVED_ROOT else ["app", *segments])
 

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from carnet.common.conditions import Attributes, Glob, Mismatch, alternatives, listed, value_matches
 from carnet.common.errors import quoted
 from carnet.common.globs import glob_matches
-from carnet.sources.registry import ALL_GUARDS
+from carnet.sources.registry import GUARDS_BY_NAME
 
 _LONGEST_COMPARED = 200
 
@@ -60,13 +60,19 @@ def mismatch_similarity(miss: Mismatch) -> float:
 
 def fix_for(miss: Mismatch, attributes: Attributes) -> str:
     name = miss.attribute
+    if miss.guard:  # an audit record from a later release can name a guard that this one does not know
+        return (
+            GUARDS_BY_NAME[miss.guard].advice
+            if miss.guard in GUARDS_BY_NAME
+            else f"see the guard {miss.guard}"
+        )
+    if miss.excepted and miss.actual is None:
+        fix = f"if such a caller should get in, add `may_lack: [{name}]` to the rule"
+        return f"the rule's `except` leaves out a caller whose {name} is missing or is not text: {fix}"
     if miss.excepted:
         return f"the rule's `except` leaves this caller out by {name}: change that, if it should get in"
     if miss.actual is None:
         return f"the caller has no {name}, and a missing attribute never matches: check the token's claims"
-    for guard in ALL_GUARDS:
-        if name == guard.attribute and guard.value in listed(miss.actual):
-            return f"anyone can start {guard.callers}, so only a rule that names it in {name} matches"
     pairs = ((one, actual) for one in alternatives(miss.expected) for actual in listed(miss.actual))
     hints = (
         _for_glob(one.glob, text) if isinstance(one, Glob) else _for_text(one, text) for one, text in pairs

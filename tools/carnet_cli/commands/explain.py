@@ -128,6 +128,9 @@ def _print(found: Explanation, policy: Path | None) -> None:
             )
         )
     for miss in found.mismatches:
+        if miss.guard:
+            lines += [("guard", miss.guard), ("actual", f"{miss.attribute} {show_value(miss.actual)}")]
+            continue
         expected = (
             miss.expected[0] if isinstance(miss.expected, list) and len(miss.expected) == 1 else miss.expected
         )

@@ -22,6 +22,7 @@ from carnet_cli.options import Json, OptionalUrl, Url, Yes
 from carnet_cli.output import confirm, print_json, print_table, progress, say, timestamp, warn
 from carnet_cli.policy_changes import apply_policy, policy_in_force, rollback_target
 from carnet_cli.policy_output import count, print_applied, print_difference
+from carnet_cli.upgrade_check import changes_in_file, runs_release_0_1
 
 app = typer.Typer()
 group = typer.Typer(no_args_is_help=True)
@@ -54,23 +55,35 @@ def check(
         str | None, typer.Option(help="The broker's URL, to check that no source uses it as its issuer.")
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Also fail on warnings.")] = False,
+    upgrade: Annotated[
+        bool,
+        typer.Option("--upgrade", help="Also list the rules that refuse callers whom release 0.1 served."),
+    ] = False,
+    url: OptionalUrl = None,
     as_json: Json = False,
 ) -> None:
     """Check a policy file and run its tests. Needs no broker.
 
+    If a broker is named and still runs release 0.1, this works as with --upgrade.
+
     Example: carnet policy check policy.yaml --strict
     """
+    changes = changes_in_file(file) if upgrade or (url and runs_release_0_1(url)) else []
+    for change in [] if as_json else changes:
+        warn(str(change))
+    about_upgrade = {"upgrade": [change.fields for change in changes]} if changes else {}
     try:
         loaded = _load(file, issuer, quiet=as_json)
     except InvalidFile as invalid:
         if as_json:
-            print_json({"ok": False, "errors": [error.fields for error in invalid.findings], "warnings": []})
+            errors = [error.fields for error in invalid.findings]
+            print_json({"ok": False, "errors": errors, "warnings": [], **about_upgrade})
         raise
     ok = not (strict and loaded.warnings)
     version, checked = loaded.version, loaded.policy
     if as_json:
         warnings = [warning.fields for warning in loaded.warnings]
-        print_json({"ok": ok, "version": version, "errors": [], "warnings": warnings})
+        print_json({"ok": ok, "version": version, "errors": [], "warnings": warnings, **about_upgrade})
     if not ok:
         raise CommandError(f"{file} has {count(len(loaded.warnings), 'warning')}, and --strict allows none")
     if not as_json:

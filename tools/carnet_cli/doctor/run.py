@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from carnet.api import routes
 from carnet.api.route import NoBody, Route
+from carnet.api.schemas.admin import StackInfo
 from carnet.common.errors import Code
 from carnet.identities.aws import AwsIdentity
 from carnet.policy.compiled import unpack
@@ -15,6 +16,7 @@ from carnet_agent.commands.failures import CommandError
 from carnet_cli.doctor.exchange import unreadable_trust
 from carnet_cli.doctor.findings import AWS_CLIENT_CONFIG, Check, Finding
 from carnet_cli.doctor.keys import check_keys
+from carnet_cli.doctor.policy import check_policy_in_force
 from carnet_cli.doctor.public import PublicDocuments, check_clock
 from carnet_cli.doctor.roles import IamClients, check_aws
 from carnet_cli.doctor.sources import check_source
@@ -63,14 +65,16 @@ class _BrokerChecks:
         if ring := (yield from self._call(Check("keys", "all"), routes.LIST_KEYS)):
             kms = self.operator.session.client("kms", region_name=stack.region, config=AWS_CLIENT_CONFIG)
             yield from check_keys(ring, stack, public, kms)
-        yield from self._sources(stack.now)
+        yield from self._policy_and_sources(stack)
 
-    def _sources(self, now: int) -> Iterator[Finding]:
+    def _policy_and_sources(self, stack: StackInfo) -> Iterator[Finding]:
         stored = yield from self._call(Check("policy", "in force"), routes.GET_POLICY)
         if not stored:
             yield Check("sources", "all").unchecked("the policy could not be read", "see `policy` above")
             return
-        in_force = unpack(stored.policy).policy
+        compiled, now = unpack(stored.policy), stack.now
+        yield from check_policy_in_force(compiled, stack)
+        in_force = compiled.policy
         self.policy = self.policy or in_force
         listing = yield from self._call(Check("sources", "all"), routes.LIST_SOURCES)
         views = [view for view in listing.sources if view.name in in_force.sources] if listing else []

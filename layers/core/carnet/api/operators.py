@@ -80,4 +80,5 @@ def describe_stack(settings: AdminSettings, call: OperatorCall) -> StackInfo:
         log_groups=settings.log_groups.split(","),
         signer_role_arn=settings.signer_role_arn,
         keys_role_arn=settings.keys_role_arn,
+        rules_version=2,
     )

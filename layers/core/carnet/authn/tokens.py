@@ -14,6 +14,7 @@ from carnet.common.limits import CLOCK_SKEW, DAY, MAX_PLATFORM_TOKEN_LIFE
 from carnet.policy.model import JwtAttestor, Policy
 from carnet.sources.base import TokenSource
 from carnet.sources.claims import RegisteredClaims
+from carnet.sources.hosted import attributes_for_guards
 
 
 class ClaimedSource(NamedTuple):
@@ -75,7 +76,9 @@ def verify(claimed: ClaimedSource, token: UnverifiedToken, keys: KeySet, now: fl
     key = token.signed_by(keys)
     claims = registered_claims(token)
     _check_times(claimed.source, claims, now)
-    attributes = claimed.source.attributes_of(token.claims)
+    attributes = claimed.source.attributes_of(token.claims) | attributes_for_guards(
+        claimed.source, token.claims
+    )
     claimed.source.check_caller(attributes)
     allocation = claimed.source.allocation_of(attributes)
     return Caller(claimed.name, allocation, attributes, Via(kid=key.kid, token=token.hash))

@@ -9,6 +9,10 @@ from carnet.common.schema import Lenient, Strict, described
 Attributes = dict[str, str | list[str]]
 
 
+class PartlyReadList(list[str]):
+    """A list claim that also had members which are not text. Those are left out, and could be anything."""
+
+
 class Glob(Strict):
     """A value that is matched as a pattern."""
 
@@ -27,7 +31,8 @@ class Mismatch(Lenient):
     attribute: str
     expected: Value
     actual: str | list[str] | None
-    excepted: bool = False  # it matched, but in an `except`
+    excepted: bool = False  # an `except` leaves the caller out: `actual` matched it, or is missing
+    guard: str | None = None  # the name of the guard that refused, if the rule itself did not
 
 
 def listed(value: str | list[str]) -> list[str]:

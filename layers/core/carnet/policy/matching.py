@@ -1,8 +1,19 @@
 """The one matcher, for requests, attestors, `policy test` and `explain`."""
 
-from carnet.common.conditions import Attributes, Mismatch, Where, listed, value_matches
+from carnet.common.conditions import (
+    Attributes,
+    Glob,
+    Mismatch,
+    PartlyReadList,
+    Value,
+    Where,
+    alternatives,
+    listed,
+    value_matches,
+)
 from carnet.policy.model import Rule
 from carnet.sources.base import Source
+from carnet.sources.hosted import guard_mismatches
 
 
 def where_mismatches(source: Source, where: Where, attributes: Attributes) -> list[Mismatch]:
@@ -12,19 +23,35 @@ def where_mismatches(source: Source, where: Where, attributes: Attributes) -> li
         for name, expected in where.items()
         if not value_matches(expected, attributes.get(name))
     ]
-    for guard in source.guards:
-        refused = guard.value in listed(attributes.get(guard.attribute, [])) and not guard.is_named_by(where)
-        if refused and all(mismatch.attribute != guard.attribute for mismatch in found):
-            found.append(Mismatch(guard.attribute, where.get(guard.attribute, []), guard.value))
-    return found
+    named = {mismatch.attribute for mismatch in found}
+    return found + [one for one in guard_mismatches(source, where, attributes) if one.attribute not in named]
 
 
 def rule_mismatches(source: Source, rule: Rule, attributes: Attributes) -> list[Mismatch]:
     """Why `rule` does not match a caller of `source`. Empty when it does."""
     found = where_mismatches(source, rule.where, attributes)
     for exception in rule.exceptions:
-        if all(value_matches(value, attributes.get(name)) for name, value in exception.items()):
-            found += [
-                Mismatch(name, value, attributes[name], excepted=True) for name, value in exception.items()
-            ]
+        if not any(_escapes(rule, name, value, attributes) for name, value in exception.items()):
+            found += [_excepted(name, value, attributes) for name, value in exception.items()]
     return found
+
+
+def as_excepted(value: Value) -> Value:
+    """`value`, as an `except` reads it. There `*` also crosses `/`, so `wip-*` leaves out `wip-a/b` too."""
+    return [
+        Glob(one.glob.replace("*", "**")) if isinstance(one, Glob) else one for one in alternatives(value)
+    ]
+
+
+def _escapes(rule: Rule, name: str, value: Value, attributes: Attributes) -> bool:
+    """A caller escapes an `except` only by showing an attribute that differs, or by `may_lack`."""
+    actual = attributes.get(name)
+    if value_matches(as_excepted(value), actual):
+        return False
+    return name in listed(rule.may_lack) or not (actual is None or isinstance(actual, PartlyReadList))
+
+
+def _excepted(name: str, value: Value, attributes: Attributes) -> Mismatch:
+    """An attribute that did not match is missing or unreadable, and is reported as missing."""
+    actual = attributes.get(name)
+    return Mismatch(name, value, actual if value_matches(as_excepted(value), actual) else None, excepted=True)

@@ -16,7 +16,7 @@ _Where = Annotated[
 
 
 class Rule(Strict):
-    """Matches when every attribute of `where` does, unless every attribute of an `except` does too."""
+    """Matches a caller that meets all of `where`, and differs from each `except` in some attribute."""
 
     source: Annotated[
         str | list[str], described("The source, or the sources, whose callers this rule is about.")
@@ -24,8 +24,16 @@ class Rule(Strict):
     where: _Where
     except_: Annotated[
         Where | list[Where],
-        described("Callers to leave out: those that match all of these attributes. A list gives several."),
+        described(
+            "Callers to leave out: those that differ in none of these attributes. A list gives several."
+        ),
     ] = field(default_factory=list, name="except")
+    may_lack: Annotated[
+        str | list[str],
+        described(
+            "Attributes under `except` that a caller need not have. Without this, such a caller is left out."
+        ),
+    ] = []
 
     @property
     def sources(self) -> list[str]:

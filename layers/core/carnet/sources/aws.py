@@ -3,7 +3,7 @@
 from typing import final
 
 from carnet.common.conditions import Attributes, Glob
-from carnet.common.problems import DataPath, Problems, warning
+from carnet.common.problems import DataPath, Problem, Problems
 from carnet.sources.base import TokenSource
 from carnet.sources.claims import Claims, RegisteredClaims, pointer_to
 from carnet.sources.facts import OWNER_IS_SUBJECT, Recognised, SourceFacts, Starter
@@ -25,13 +25,14 @@ class AwsSource(TokenSource, tag="aws"):
         allocation_from=[("instance_arn",), ("role_arn",)],
         run_ids=("instance_arn",),
         stable_attributes=("account",),
+        shared_by_default=False,
         owner_ids=OWNER_IS_SUBJECT,
         hosted_issuers=[],
         guards=[],
         default_audiences={},
         always_contains={"role_arn": ":", "instance_arn": ":"},
         how_to_set_audience="call sts:GetWebIdentityToken with the audience {}",
-        starter=Starter(match=[("role_arn", "account")], name_from=()),
+        starter=Starter(match=[("role_arn",)], name_from=()),
     )
 
     def check_caller(self, attributes: Attributes) -> None:
@@ -45,10 +46,15 @@ class AwsSource(TokenSource, tag="aws"):
         for name, pointer in self.attributes.items():
             if "/request_tags" in pointer:
                 message = "a caller chooses its own request_tags: use principal_tags"
-                yield warning((*path, "attributes", name), message)
+                yield Problem((*path, "attributes", name), message)
 
     @classmethod
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
+        text = value.glob if isinstance(value, Glob) else value
+        if attribute == "role_arn" and ":assumed-role/" in text:
+            return "the token names the role, and not its session: write arn:aws:iam::ACCOUNT:role/NAME"
+        if attribute == "account" and isinstance(value, str) and not (len(value) == 12 and value.isdecimal()):
+            return "an account's id is 12 digits, with its leading zeros and no dashes: write it so"
         return None
 
     @classmethod

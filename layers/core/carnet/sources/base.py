@@ -16,7 +16,8 @@ from carnet.common.limits import MAX_ALLOCATION_ID
 from carnet.common.problems import DataPath, Problem, Problems
 from carnet.common.schema import Strict, described
 from carnet.sources.claims import Claims, RegisteredClaims, as_attribute, follow_pointer
-from carnet.sources.facts import Guard, Recognised, SourceFacts
+from carnet.sources.facts import Recognised, SourceFacts
+from carnet.sources.guards import Guard
 from carnet.sources.key_settings import DiscoveryKeys, KeySetting, PushedKeys
 
 Issuer = Annotated[
@@ -54,6 +55,10 @@ class Source(Strict):
     def has_attribute(self, name: str) -> bool:
         """Whether a rule or a template may use this attribute."""
 
+    @abstractmethod
+    def claim_of(self, attribute: str) -> str:
+        """The claim behind an attribute that the policy declares. For any other attribute, its own name."""
+
     @property
     @abstractmethod
     def stable_attributes(self) -> Sequence[str]:
@@ -62,7 +67,7 @@ class Source(Strict):
     @property
     @abstractmethod
     def guards(self) -> Sequence[Guard]:
-        """The dangerous attribute values that a rule matches only if it lists them."""
+        """The conditions that this type adds to every rule."""
 
     @property
     @abstractmethod
@@ -94,7 +99,7 @@ class Source(Strict):
     @classmethod
     @abstractmethod
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
-        """A warning if a rule expects a `value` that this platform never sends. Otherwise None."""
+        """Why this platform never sends `value`, with the fix. None if it may."""
 
 
 class TokenSource(Source, kw_only=True):
@@ -126,9 +131,17 @@ class TokenSource(Source, kw_only=True):
         str | None, described("PEM certificates of a private CA to trust when fetching this source's keys.")
     ] = None
     shared: Annotated[
-        bool, described("Strangers can get tokens from this issuer, so every rule must pin an owner's id.")
-    ] = False
+        bool | None,
+        described(
+            "Strangers can get tokens from this issuer, so every rule must pin an owner's id. "
+            "By default, true only for the type oidc."
+        ),
+    ] = None
     reported_by: ReportedBy = None
+    owner: Annotated[
+        str | list[str],
+        described("On a shared issuer, the attributes that a rule may pin in place of `sub`."),
+    ] = []
 
     @classmethod
     @abstractmethod
@@ -157,6 +170,10 @@ class TokenSource(Source, kw_only=True):
         """
         return self.issuers
 
+    @property
+    def is_shared(self) -> bool:
+        return (self.facts.shared_by_default or bool(self.owner)) if self.shared is None else self.shared
+
     def is_issuer_of(self, claims: RegisteredClaims) -> bool:
         return claims.iss in self.issuers
 
@@ -181,6 +198,9 @@ class TokenSource(Source, kw_only=True):
 
     def is_built_in(self, name: str) -> bool:
         return name == "sub" or name in self.facts.attributes
+
+    def claim_of(self, attribute: str) -> str:
+        return self.attributes.get(attribute, attribute).removeprefix("/")
 
     def has_attribute(self, name: str) -> bool:
         return self.is_built_in(name) or name in self.attributes

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
+from carnet.common.conditions import PartlyReadList
 from carnet.common.schema import Lenient
 
 Claims = Mapping[str, object]
@@ -41,7 +42,8 @@ def follow_pointer(value: object, pointer: str) -> object:
 def as_attribute(value: object) -> str | list[str] | None:
     """A claim's value as text. Null and objects give None, and are left out of a list."""
     if isinstance(value, list):
-        return [text for member in value if (text := _as_text(member)) is not None]
+        texts = [text for member in value if (text := _as_text(member)) is not None]
+        return PartlyReadList(texts) if any(isinstance(member, list | dict) for member in value) else texts
     return _as_text(value)
 
 

@@ -3,21 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from carnet.common.conditions import Glob, Where, alternatives
+from carnet.common.conditions import Glob, value_matches
 from carnet.common.errors import quoted
 from carnet.common.schema import Frozen
-
-
-class Guard(NamedTuple):
-    """A dangerous value of an attribute. A caller that has it matches only a rule that names it exactly."""
-
-    attribute: str
-    value: str
-    callers: str  # how a message describes such a caller, as in "a pull_request_target run"
-    warning: str  # for a rule that does name it
-
-    def is_named_by(self, where: Where) -> bool:
-        return self.value in alternatives(where.get(self.attribute, []))
+from carnet.sources.guards import Guard
 
 
 class OwnerIds(NamedTuple):
@@ -30,22 +19,31 @@ class OwnerIds(NamedTuple):
     attributes: tuple[str, ...]
     how_to_find: str
 
-    def warn_if_not_numeric(self, attribute: str, value: str | Glob) -> str | None:
-        """For a platform whose owner ids are numbers: a warning if a rule gives a name as an owner id."""
-        if attribute in self.attributes and isinstance(value, str) and not value.isdecimal():
-            return f"{quoted(value)} is a name, where an id belongs: give the number"
-        return None
-
 
 OWNER_IS_SUBJECT = OwnerIds(("sub",), "`carnet init` reads it from a token")
+
+
+def name_for_a_number(value: str | Glob) -> str | None:
+    """For `check_rule_value`, on an id that is always a number."""
+    if isinstance(value, str) and not value.isdecimal():
+        return f"{quoted(value)} is a name, where an id belongs: give the number"
+    return None
+
+
+def not_a_choice(value: str | Glob, choices: tuple[str, ...]) -> str | None:
+    """For `check_rule_value`, on an attribute whose only values are `choices`."""
+    if any(value_matches(value, choice) for choice in choices):
+        return None
+    return f"this attribute is always {' or '.join(choices)}: write one of those"
 
 
 class HostedIssuer(NamedTuple):
     """An issuer that anyone can get tokens from. A source with it needs owner ids, whatever its type."""
 
     url: str
+    owner_ids: OwnerIds
     misspellings: tuple[str, ...]  # wrong URLs that people often write for it
-    default_audience_prefixes: tuple[str, ...]  # `carnet init` avoids an audience that starts with one
+    default_audience_prefixes: tuple[str, ...]  # an audience that starts with one is refused
 
 
 class Starter(NamedTuple):
@@ -67,6 +65,9 @@ class SourceFacts(Frozen, kw_only=True):
     run_ids: tuple[str, ...]
     # The attributes that are the same in every token of one allocation. Its tasks may differ in the rest.
     stable_attributes: tuple[str, ...]
+    # Whether a source that does not set `shared` counts as shared with strangers.
+    shared_by_default: bool
+    # For a shared source whose issuer is not one of the hosted ones.
     owner_ids: OwnerIds
     hosted_issuers: Sequence[HostedIssuer]
     guards: Sequence[Guard]
@@ -87,3 +88,5 @@ class Recognised(NamedTuple):
     settings: Mapping[str, object] = {}
     # Why no policy could accept it, each with the fix. List them all, so that one does not hide the next.
     problems: Sequence[str] = ()
+    # Used in place of the type's own, for a token that needs another first rule.
+    starter: Starter | None = None

@@ -2,13 +2,107 @@
 
 from typing import final
 
-from carnet.common.conditions import Attributes, Glob, Where
+from carnet.common.conditions import Attributes, Glob, Mismatch, Where
 from carnet.common.problems import DataPath, Problems
 from carnet.sources.base import Issuer, TokenSource
 from carnet.sources.claims import Claims, RegisteredClaims, top_level
-from carnet.sources.facts import HostedIssuer, OwnerIds, Recognised, SourceFacts, Starter
+from carnet.sources.facts import (
+    HostedIssuer,
+    OwnerIds,
+    Recognised,
+    SourceFacts,
+    Starter,
+    name_for_a_number,
+    not_a_choice,
+)
+from carnet.sources.guards import Guard, exact_values
 
 _ISSUER = "https://gitlab.com"
+
+
+# Not the `job_` ids: in a fork's merge request, those are the parent project's.
+_OWNER_IDS = OwnerIds(
+    ("project_id", "namespace_id", "source_project_id", "source_namespace_id"),
+    "see the project's general settings",
+)
+_NUMBERS = (*_OWNER_IDS.attributes, "job_project_id", "job_namespace_id", "user_id", "runner_id")
+_CHOICES = {
+    "ref_type": ("branch", "tag"),
+    "ref_protected": ("true", "false"),
+    "environment_protected": ("true", "false"),
+    "project_visibility": ("public", "private", "internal"),
+}
+
+
+class _BranchGuard(Guard):
+    """`ref` is the short name, and someone who may not push to the branch `main` may make a tag `main`."""
+
+    name = "gitlab_branch"
+    advice = "`ref` means a branch unless the rule has ref_type: for a tag, add `ref_type: tag`"
+    reads = {"ref_type": "branch"}
+
+    def mismatch(self, where: Where, attributes: Attributes) -> Mismatch | None:
+        if self._applies(where) and attributes.get("ref_type") != "branch":
+            return Mismatch("ref_type", "branch", attributes.get("ref_type"), guard=self.name)
+        return None
+
+    def covers(self, wide: Where, narrow: Where) -> bool:
+        return not self._applies(wide) or self._applies(narrow) or narrow.get("ref_type") == "branch"
+
+    def newly_refuses(self, where: Where) -> str | None:
+        return "a tag's pipeline: if it should get in, add ref_type" if self._applies(where) else None
+
+    def _applies(self, where: Where) -> bool:
+        return "ref" in where and "ref_type" not in where
+
+
+class _ForkGuard(Guard):
+    """A fork's merge request can run in the parent project, with the fork's code.
+
+    `project_id` and `source_project_id` are then the fork's, and `job_project_id` is the parent's.
+    """
+
+    name = "gitlab_fork"
+    advice = (
+        "a pipeline that may be a fork's matches only a rule that names its source project: "
+        "match project_id or source_project_id exactly"
+    )
+    _NAMES_OF_SOURCE = ("source_project_id", "source_project_path", "project_id", "project_path")
+    reads = {"pipeline_source": "push", "job_project_id": None, **dict.fromkeys(_NAMES_OF_SOURCE)}
+
+    def mismatch(self, where: Where, attributes: Attributes) -> Mismatch | None:
+        if not self._may_be_a_fork(attributes):
+            return None
+        source_id = attributes.get("source_project_id", attributes.get("project_id"))
+        names = (
+            self._NAMES_OF_SOURCE if attributes.get("project_id") == source_id else self._NAMES_OF_SOURCE[:2]
+        )
+        if any(attributes.get(name) in list(exact_values(where, name)) for name in names):
+            return None
+        return Mismatch("source_project_id", [], source_id, guard=self.name)
+
+    def covers(self, wide: Where, narrow: Where) -> bool:
+        return self._names_a_project(wide) or not self._names_a_project(narrow)
+
+    def newly_refuses(self, where: Where) -> str | None:
+        if self._names_a_project(where):
+            return None
+        return "a fork's merge request: if it should get in, add a rule with the fork's project_id"
+
+    def _may_be_a_fork(self, attributes: Attributes) -> bool:
+        ids = [
+            attributes[name]
+            for name in ("project_id", "source_project_id", "job_project_id")
+            if name in attributes
+        ]
+        if any(one != ids[0] for one in ids):
+            return True
+        # Older releases of GitLab send no `job_project_id`. Then any merge request may be a fork's.
+        shows_both_sides = "job_project_id" in attributes and len(ids) > 1
+        return not shows_both_sides and attributes.get("pipeline_source") in (None, "merge_request_event")
+
+    def _names_a_project(self, where: Where) -> bool:
+        return any(exact_values(where, name) for name in self._NAMES_OF_SOURCE)
 
 
 @final
@@ -29,12 +123,12 @@ class GitLabSource(TokenSource, tag="gitlab", kw_only=True):
         allocation_from=[("job_id",)],
         run_ids=("job_id",),
         stable_attributes=("project_id", "namespace_id"),
-        owner_ids=OwnerIds(
-            ("project_id", "namespace_id", "job_project_id", "job_namespace_id"),
-            "see the project's general settings",
-        ),
-        hosted_issuers=[HostedIssuer(_ISSUER, misspellings=(f"{_ISSUER}/",), default_audience_prefixes=())],
-        guards=[],
+        shared_by_default=False,
+        owner_ids=_OWNER_IDS,
+        hosted_issuers=[
+            HostedIssuer(_ISSUER, _OWNER_IDS, misspellings=(f"{_ISSUER}/",), default_audience_prefixes=())
+        ],
+        guards=[_BranchGuard(), _ForkGuard()],
         default_audiences={},
         always_contains=dict.fromkeys(("project_path", "job_project_path", "ref_path"), "/"),
         how_to_set_audience="set `aud: {}` under the job's `id_tokens`",
@@ -57,9 +151,14 @@ class GitLabSource(TokenSource, tag="gitlab", kw_only=True):
 
     @classmethod
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
-        if attribute == "ref" and isinstance(value, str) and value.startswith(("refs/heads/", "refs/tags/")):
+        if attribute in _CHOICES:
+            return not_a_choice(value, _CHOICES[attribute])
+        text = value.glob if isinstance(value, Glob) else value
+        if attribute == "ref_path" and not "refs/".startswith(text.partition("*")[0][:5]):
+            return "GitLab gives `ref_path` in full: start this with refs/heads/ or refs/tags/"
+        if attribute == "ref" and text.startswith(("refs/heads/", "refs/tags/")):
             return "GitLab's `ref` is the short name, such as main: match `ref_path` instead"
-        return cls.facts.owner_ids.warn_if_not_numeric(attribute, value)
+        return name_for_a_number(value) if attribute in _NUMBERS else None
 
     @classmethod
     def recognise(cls, claims: Claims, registered: RegisteredClaims) -> Recognised | None:

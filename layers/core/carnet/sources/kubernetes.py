@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, final
 
-from carnet.common.conditions import Attributes, Glob
+from carnet.common.conditions import Attributes, Glob, listed
 from carnet.common.errors import Code, Refusal
 from carnet.common.limits import MAX_PLATFORM_TOKEN_LIFE
 from carnet.common.names import Syntax
@@ -18,9 +18,10 @@ from carnet.sources.facts import (
     SourceFacts,
     Starter,
 )
-from carnet.sources.problems import foreign_audience_warning
+from carnet.sources.problems import foreign_audience
 
 _API = "the Kubernetes API"
+_AKS_API = ".azmk8s.io"  # in the name of each AKS cluster's API server
 _SECRET_TOKEN_CLAIM = "kubernetes.io/serviceaccount/namespace"  # only in the old tokens that Secrets hold
 _PROJECT_A_TOKEN = "project a token of its own, with an audience for Carnet, as `carnet snippet` prints"
 _LABEL_KEY = Syntax(
@@ -49,12 +50,19 @@ class KubernetesSource(TokenSource, tag="kubernetes", kw_only=True):
         allocation_from=[("pod_uid",)],
         run_ids=("pod_uid",),
         stable_attributes=("namespace", "service_account"),
+        shared_by_default=False,
         owner_ids=OWNER_IS_SUBJECT,
         hosted_issuers=[],
         guards=[],
         default_audiences={
             "https://kubernetes.default.svc": _API,
             "https://kubernetes.default.svc.cluster.local": _API,
+            **dict.fromkeys(
+                ("api", "kubernetes.svc", "kubernetes.default.svc", "k3s", "rke2", "unknown"), _API
+            ),
+            "openshift": "the clouds that OpenShift's operators call",
+            "pods.eks.amazonaws.com": "EKS Pod Identity",
+            "istio-ca": "Istio",
         },
         always_contains={"sub": ":"},
         how_to_set_audience="project a service account token with `audience: {}`",
@@ -78,9 +86,8 @@ class KubernetesSource(TokenSource, tag="kubernetes", kw_only=True):
 
     def check_settings(self, path: DataPath) -> Problems:
         yield from self.check_ids_for_bridge(path)
-        # An API server's own audience is its issuer, unless it was given another.
-        if self.audience in self.issuers and self.audience not in self.facts.default_audiences:
-            yield foreign_audience_warning((*path, "audience"), _API)
+        if _AKS_API in self.audience:
+            yield foreign_audience((*path, "audience"), _API)
         if self.app_label is not None:
             yield from check_syntax((*path, "app_label"), self.app_label, _LABEL_KEY, "a Kubernetes label")
 
@@ -88,6 +95,9 @@ class KubernetesSource(TokenSource, tag="kubernetes", kw_only=True):
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
         if attribute == "service_account" and isinstance(value, str) and set(value) & set(":/"):
             return "this is the account's name alone: match its namespace with `namespace`"
+        text = value.glob if isinstance(value, Glob) else value
+        if attribute in ("namespace", "service_account", "pod") and ("_" in text or text != text.lower()):
+            return "a name in Kubernetes has no capital letter or _: check its spelling"
         return None
 
     @classmethod
@@ -104,4 +114,10 @@ class KubernetesSource(TokenSource, tag="kubernetes", kw_only=True):
                 "Kubernetes extends the pod's default token, and any token requested for 3607 s, to a year"
             )
             return Recognised(problems=[f"{problem}: {_PROJECT_A_TOKEN}, and another `expirationSeconds`"])
+        for_api = [
+            one == registered.iss or cls.facts.default_audiences.get(one) == _API or _AKS_API in one
+            for one in listed(registered.aud)
+        ]
+        if for_api and all(for_api):
+            return Recognised(problems=[f"this token is for {_API}: {_PROJECT_A_TOKEN}"])
         return Recognised(settings={} if "pod" in binding else {"allow_unbound": True})

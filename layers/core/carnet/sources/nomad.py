@@ -26,10 +26,15 @@ class NomadSource(TokenSource, tag="nomad"):
         allocation_from=[("allocation_id",)],
         run_ids=("allocation_id",),
         stable_attributes=("namespace", "job"),
+        shared_by_default=False,
         owner_ids=OWNER_IS_SUBJECT,
         hosted_issuers=[],
         guards=[],
-        default_audiences={_NOMAD_API_AUDIENCE: "Nomad's own API"},
+        default_audiences={
+            _NOMAD_API_AUDIENCE: "Nomad's own API",
+            "vault.io": "Vault",
+            "consul.io": "Consul",
+        },
         always_contains={"sub": ":"},
         how_to_set_audience="set `aud = [{}]` in the job's `identity` block",
         starter=Starter(match=[("namespace",), ("job",)], name_from=("namespace", "job")),
@@ -50,6 +55,9 @@ class NomadSource(TokenSource, tag="nomad"):
 
     @classmethod
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
+        text = value.glob if isinstance(value, Glob) else value
+        if attribute == "job" and ("/periodic-" in text or "/dispatch-" in text):
+            return "a periodic or dispatched job's token names the parent job: write the part before the /"
         return None
 
     @classmethod

@@ -5,8 +5,45 @@ from typing import final
 from carnet.common.conditions import Attributes, Glob
 from carnet.common.problems import DataPath, Problems
 from carnet.sources.base import TokenSource
-from carnet.sources.claims import Claims, RegisteredClaims
-from carnet.sources.facts import OWNER_IS_SUBJECT, HostedIssuer, Recognised, SourceFacts, Starter
+from carnet.sources.claims import Claims, RegisteredClaims, pointer_to
+from carnet.sources.facts import OWNER_IS_SUBJECT, HostedIssuer, OwnerIds, Recognised, SourceFacts, Starter
+
+_GOOGLE = HostedIssuer(
+    "https://accounts.google.com",
+    OwnerIds(("sub", "google/compute_engine/project_number"), OWNER_IS_SUBJECT.how_to_find),
+    misspellings=(),
+    default_audience_prefixes=(),
+)
+# At these three, `sub` is made of names that a stranger can register once their owner gives them up.
+_BUILDKITE = HostedIssuer(
+    "https://agent.buildkite.com",
+    OwnerIds(
+        ("organization_id", "pipeline_id"), "request the token with `--claim organization_id,pipeline_id`"
+    ),
+    misspellings=(),
+    default_audience_prefixes=("https://buildkite.com/",),
+)
+_HCP_TERRAFORM = HostedIssuer(
+    "https://app.terraform.io",
+    OwnerIds(
+        ("terraform_organization_id", "terraform_project_id", "terraform_workspace_id"),
+        OWNER_IS_SUBJECT.how_to_find,
+    ),
+    misspellings=(),
+    default_audience_prefixes=("aws.workload.identity", "vault.workload.identity"),
+)
+_VERCEL = HostedIssuer(
+    "https://oidc.vercel.com",
+    OwnerIds(("owner_id", "project_id"), OWNER_IS_SUBJECT.how_to_find),
+    misspellings=(),
+    default_audience_prefixes=("https://vercel.com/",),
+)
+# The claims that `carnet init` matches there, besides the owner ids.
+_FIRST_RULES = {
+    _BUILDKITE: ("pipeline_slug", "build_branch"),
+    _HCP_TERRAFORM: ("terraform_run_phase",),
+    _VERCEL: ("environment",),
+}
 
 
 @final
@@ -18,10 +55,9 @@ class OidcSource(TokenSource, tag="oidc"):
         allocation_from=[("sub",)],
         run_ids=(),
         stable_attributes=(),
+        shared_by_default=True,
         owner_ids=OWNER_IS_SUBJECT,
-        hosted_issuers=[
-            HostedIssuer("https://accounts.google.com", misspellings=(), default_audience_prefixes=())
-        ],
+        hosted_issuers=[_GOOGLE, *_FIRST_RULES],
         guards=[],
         default_audiences={},
         always_contains={},
@@ -45,4 +81,15 @@ class OidcSource(TokenSource, tag="oidc"):
 
     @classmethod
     def recognise(cls, claims: Claims, registered: RegisteredClaims) -> Recognised | None:
-        return Recognised()
+        hosted = next((one for one in _FIRST_RULES if one.url == registered.iss), None)
+        if hosted is None:
+            return Recognised()
+        ids = [claim for claim in hosted.owner_ids.attributes if claim in claims]
+        if not ids:
+            problem = f"it has no {' or '.join(hosted.owner_ids.attributes)} to tell you from other customers"
+            return Recognised(problems=[f"{problem}: {hosted.owner_ids.how_to_find}"])
+        matched = [*ids, *(claim for claim in _FIRST_RULES[hosted] if claim in claims)]
+        return Recognised(
+            settings={"attributes": {claim: pointer_to(claim) for claim in matched}, "owner": ids},
+            starter=Starter(match=[(claim,) for claim in matched], name_from=()),
+        )

@@ -2,7 +2,7 @@
 
 from carnet.common.errors import quoted
 from carnet.common.names import ATTRIBUTE
-from carnet.common.problems import DataPath, Problem, Problems, suggestion, warning
+from carnet.common.problems import DataPath, Problem, Problems, suggestion
 from carnet.common.templates import CALLER_VALUES
 from carnet.common.text_checks import check_syntax
 from carnet.sources.base import Source, TokenSource
@@ -27,5 +27,6 @@ def unknown_attribute(path: DataPath, source_name: str, source: Source, name: st
     return Problem(path, f"the source {quoted(source_name)} has no attribute {quoted(name)}: {fix}")
 
 
-def foreign_audience_warning(path: DataPath, service: str) -> Problem:
-    return warning(path, f"tokens meant for {service} would work here too: use an audience such as carnet")
+def foreign_audience(path: DataPath, service: str) -> Problem:
+    fix = "use an audience that only Carnet takes, such as carnet"
+    return Problem(path, f"tokens meant for {service} would work here too: {fix}")

@@ -30,8 +30,7 @@ def _load(name: str) -> type[Source]:
 SOURCE_TYPES = [_load(name) for name in _TYPES]
 TOKEN_SOURCE_TYPES = [kind for kind in SOURCE_TYPES if issubclass(kind, TokenSource)]
 
-# For code that has a rule or a mismatch, and not the source that it belongs to.
-ALL_GUARDS = [guard for kind in TOKEN_SOURCE_TYPES for guard in kind.facts.guards]
+GUARDS_BY_NAME = {guard.name: guard for kind in TOKEN_SOURCE_TYPES for guard in kind.facts.guards}
 
 # The decoder needs the union of the types. mypy sees only the base class, so other code can use nothing else.
 if TYPE_CHECKING:

@@ -27,6 +27,9 @@ class SchedulerSource(Source, tag="scheduler"):
     def attribute_names(self) -> set[str]:
         return set(self.attributes)
 
+    def claim_of(self, attribute: str) -> str:
+        return attribute
+
     def has_attribute(self, name: str) -> bool:
         return name in self.attributes
 

@@ -138,3 +138,8 @@ class StackInfo(Lenient):
     log_groups: list[str]
     signer_role_arn: str
     keys_role_arn: str
+    rules_version: int = 1  # rises when a stored policy's meaning changes; release 0.1 does not send it
+
+    @property
+    def is_release_0_1(self) -> bool:
+        return self.rules_version == 1

@@ -5,8 +5,9 @@ from carnet.common import names
 from carnet.common.errors import quoted
 from carnet.common.problems import DataPath, Problem, Problems, warning
 from carnet.common.templates import placeholders, shortest
-from carnet.common.text_checks import check_exact, check_syntax
+from carnet.common.text_checks import check_syntax
 from carnet.identities.template_checks import TemplateChecker
+from carnet.policy.checks.audiences import check_audience
 from carnet.policy.checks.conditions import check_where
 from carnet.policy.checks.sources import unknown_source
 from carnet.policy.model import JwtAttestor, Policy
@@ -31,7 +32,7 @@ def check_attestors(policy: Policy) -> Problems:
         if not isinstance(source, TokenSource):
             yield Problem((*path, "source"), "a scheduler has no tokens to show: use `type: join_token`")
             continue
-        yield from check_exact((*path, "audience"), attestor.audience)
+        yield from check_audience((*path, "audience"), attestor.audience, source.issuers)
         pairs = ((issuer, attestor.audience) for issuer in source.selectors)
         if other := next(filter(None, map(for_workloads.get, pairs)), None):
             message = f"a workload's token for the source {quoted(other)} would pass as evidence"

@@ -1,109 +1,111 @@
-"""Checks on the `where` and `except` of rules and attestors."""
+"""Checks on the `where`, `except` and `may_lack` of rules and attestors.
 
-from collections.abc import Collection, Mapping
+A value that can never match is a warning in `where`, where it only keeps callers out. In `except` it would
+let them in, so there it is an error.
+"""
 
-from carnet.common.conditions import Glob, Value, Where, alternatives
+from collections.abc import Iterator, Mapping
+
+from carnet.common.conditions import Glob, Value, Where, alternatives, listed
 from carnet.common.errors import quoted
-from carnet.common.problems import DataPath, Problem, Problems, warning
+from carnet.common.problems import DataPath, Problem, Problems, suggestion, warning
 from carnet.common.text_checks import NOT_FILLED, stray_character
-from carnet.policy.checks.sources import MAX_ISSUERS
+from carnet.policy.checks.owners import check_owner_is_pinned
+from carnet.policy.model import Rule
 from carnet.sources.base import Source, TokenSource
-from carnet.sources.facts import OwnerIds
 from carnet.sources.problems import unknown_attribute
-from carnet.sources.registry import TOKEN_SOURCE_TYPES
 
 Sources = Mapping[str, Source]
 
 _MAY_HOLD_COMMAS = ("sub", "workflow")
 
 
-def _host(issuer: str) -> str:
-    return issuer.lower().removeprefix("https://").rstrip("/")
-
-
-_OWNER_IDS_BY_HOST = {
-    _host(hosted.url): kind.facts.owner_ids
-    for kind in TOKEN_SOURCE_TYPES
-    for hosted in kind.facts.hosted_issuers
-}
-
-
 def check_where(path: DataPath, where: Where, sources: Sources) -> Problems:
     if not where:
         fix = "name an attribute; to take every value of it, write {glob: '**'}"
         yield Problem(path, f"an empty `where` would match every caller: {fix}")
-    yield from _check_values(path, where, sources)
+    yield from _check_conditions(path, where, sources)
+    yield from (warning((*path, attribute), message) for attribute, message in _mistakes(where, sources))
     for name, source in sources.items():
         if isinstance(source, TokenSource):
-            yield from _check_owner_is_pinned(path, where, name, source)
+            yield from check_owner_is_pinned(path, where, name, source)
         for guard in source.guards:
-            if guard.is_named_by(where):
-                yield warning((*path, guard.attribute), guard.warning)
+            yield from (warning((*path, attribute), message) for attribute, message in guard.caution(where))
 
 
 def check_exception(path: DataPath, exception: Where, sources: Sources) -> Problems:
     if not exception:
         yield Problem(path, "an empty `except` would leave out every caller: name an attribute, or remove it")
-    yield from _check_values(path, exception, sources)
+    yield from _check_conditions(path, exception, sources)
+    for attribute, message in _mistakes(exception, sources):
+        fix = "If the value really is like this, use a glob with * in place of the unusual part"
+        yield Problem((*path, attribute), f"this would leave nobody out, since {message}. {fix}")
 
 
-def _check_owner_is_pinned(path: DataPath, where: Where, name: str, source: TokenSource) -> Problems:
-    for owner_ids in _required_owner_ids(source):
-        if not any(_pins(source, owner_ids, *condition) for condition in where.items()):
-            ids = " or ".join(owner_ids.attributes)
-            message = f"strangers get tokens from the issuer of {quoted(name)}, and can take over a name"
-            yield Problem(path, f"{message}: match {ids} exactly, with no glob ({owner_ids.how_to_find})")
+def check_may_lack(path: DataPath, rule: Rule) -> Problems:
+    in_except = {attribute for exception in rule.exceptions for attribute in exception}
+    for attribute in listed(rule.may_lack):
+        if attribute not in in_except:
+            fix = suggestion(attribute, in_except)
+            yield Problem(path, f"no `except` of this rule has the attribute {quoted(attribute)}: {fix}")
 
 
-def _required_owner_ids(source: TokenSource) -> set[OwnerIds]:
-    """Empty unless strangers can get tokens from this source's issuer. The issuer decides, not the type."""
-    hosts = map(_host, source.issuers[:MAX_ISSUERS])
-    known = {_OWNER_IDS_BY_HOST[host] for host in hosts if host in _OWNER_IDS_BY_HOST}
-    return known or ({source.facts.owner_ids} if source.shared else set())
-
-
-def _pins(source: TokenSource, owner_ids: OwnerIds, attribute: str, value: Value) -> bool:
-    """Whether this condition matches an owner id exactly.
-
-    For an attribute that the policy declares, the claim that it points to is checked, and its name is not.
-    """
-    pointer = source.attributes.get(attribute)
-    claim = attribute if pointer is None else pointer.removeprefix("/")
-    return claim in owner_ids.attributes and not any(isinstance(one, Glob) for one in alternatives(value))
-
-
-def _check_values(path: DataPath, where: Where, sources: Sources) -> Problems:
-    types = dict.fromkeys(type(source) for source in sources.values())
+def _check_conditions(path: DataPath, where: Where, sources: Sources) -> Problems:
     for attribute, value in where.items():
         here = (*path, attribute)
         if value == []:
             yield Problem(here, "an empty list matches nothing: give a value")
         if lacking := next((name for name in sources if not sources[name].has_attribute(attribute)), None):
             yield unknown_attribute(here, lacking, sources[lacking], attribute)
+        yield from (Problem(here, NOT_FILLED) for one in alternatives(value) if "${" in _text(one))
+
+
+def _mistakes(where: Where, sources: Sources) -> Iterator[tuple[str, str]]:
+    """Each attribute with a value that is legal but will not match what its writer meant, and why."""
+    one_of_each_type = {type(source): source for source in sources.values()}.values()
+    for attribute, value in where.items():
         for one in alternatives(value):
-            if "${" in (one.glob if isinstance(one, Glob) else one):
-                yield Problem(here, NOT_FILLED)
-            elif message := _syntax_mistake(attribute, one) or _platform_mistake(types, attribute, one):
-                yield warning(here, message)
+            if "${" in _text(one):
+                continue
+            of_platforms = (_platform_mistake(source, attribute, one) for source in one_of_each_type)
+            if message := _syntax_mistake(attribute, one, value) or next(filter(None, of_platforms), None):
+                yield attribute, message
 
 
-def _syntax_mistake(attribute: str, value: str | Glob) -> str | None:
-    """A warning for a value that is legal, but was written as if in another language's syntax."""
-    text = value.glob if isinstance(value, Glob) else value
+def _syntax_mistake(attribute: str, value: str | Glob, among: Value) -> str | None:
+    """For a value that was written as if in another language's syntax."""
+    text = _text(value)
     if stray := stray_character(text):
         return stray
     if text.startswith("!"):
         return "! is plain text here: to leave callers out, use `except`"
-    if "," in text and attribute not in _MAY_HOLD_COMMAS:
+    if "," in text and "=" not in text and attribute not in _MAY_HOLD_COMMAS:  # LDAP names have both
         return f"{quoted(text)} is one value, including the comma: put several in [ ]"
+    if "|" in text and attribute not in _MAY_HOLD_COMMAS:
+        return f"{quoted(text)} is one value, including the |: put several in [ ]"
+    if text.lower() in ("true", "false") and text.lower() not in map(_text, alternatives(among)):
+        return f"a boolean claim is compared in lower case: write {text.lower()}"
     if not isinstance(value, Glob):
-        return f"* is plain text here: for a pattern, write {{glob: {quoted(text)}}}" if "*" in text else None
+        if "*" in text:
+            return f"* is plain text here: for a pattern, write {{glob: {quoted(text)}}}"
+        if text.startswith("^") or text.endswith("$"):
+            return "this is plain text, and no regular expression: write the whole value, or use a glob"
+        return None
     if special := set(text) & set("?[{^"):
         return f"in a glob only * is special, so {min(special)} matches itself: use a list"
-    if text == ".*" or text.endswith(("-.*", "_.*", "/.*")):
+    if text == ".*" or text.endswith(("-.*", "_.*", "/.*")) or text.startswith(".*"):
         return "a glob is no regular expression, so the . matches itself: write * alone"
     return None
 
 
-def _platform_mistake(types: Collection[type[Source]], attribute: str, value: str | Glob) -> str | None:
-    return next(filter(None, (kind.check_rule_value(attribute, value) for kind in types)), None)
+def _platform_mistake(source: Source, attribute: str, value: str | Glob) -> str | None:
+    if message := source.check_rule_value(attribute, value):
+        return message
+    character = source.always_contains.get(attribute)
+    if character and isinstance(value, str) and character not in value:
+        return f"{attribute} always holds a {character}, unlike {quoted(value)}: write it in full"
+    return None
+
+
+def _text(value: str | Glob) -> str:
+    return value.glob if isinstance(value, Glob) else value

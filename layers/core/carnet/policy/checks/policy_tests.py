@@ -18,6 +18,7 @@ from carnet.policy.index import PolicyIndex
 from carnet.policy.model import CompiledPolicy, Policy, PolicyTest
 from carnet.sources.base import TokenSource
 from carnet.sources.problems import unknown_attribute
+from carnet.sources.registry import GUARDS_BY_NAME
 
 ANY_ALLOCATION = "allocation"  # for a test that gives no attribute to name one
 _RULES_EXAMINED = 2000  # for each failed test
@@ -90,7 +91,8 @@ def _caller(policy: Policy, test: PolicyTest) -> Caller:
     if isinstance(source, TokenSource):
         with suppress(Refusal):
             allocation = source.allocation_of(test.attributes)
-    return Caller(test.source, allocation, test.attributes, Via())
+    assumed = {name: value for guard in source.guards for name, value in guard.reads.items() if value}
+    return Caller(test.source, allocation, {**assumed, **test.attributes}, Via())
 
 
 def _cause(index: PolicyIndex, caller: Caller, test: PolicyTest, refusal: Refusal) -> str:
@@ -103,10 +105,13 @@ def _cause(index: PolicyIndex, caller: Caller, test: PolicyTest, refusal: Refusa
 
 
 def _describe(miss: Mismatch) -> str:
+    if miss.guard:
+        return GUARDS_BY_NAME[miss.guard].advice
+    if miss.excepted and miss.actual is None:
+        fix = f"add {miss.attribute} to the test's attributes, or `may_lack: [{miss.attribute}]` to the rule"
+        return f"`except` leaves out a caller that has no {miss.attribute}: {fix}"
     if miss.excepted:
         return f"`except` leaves out {miss.attribute} {show_value(miss.actual)}"
-    if miss.expected == []:
-        return f"{miss.attribute} must name {show_value(miss.actual)}"
     return f"{miss.attribute} must be {show_value(miss.expected)}, but is {show_value(miss.actual)}"
 
 

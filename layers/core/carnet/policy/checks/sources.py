@@ -11,7 +11,8 @@ from carnet.common.errors import Refusal, quoted
 from carnet.common.problems import DataPath, Problem, Problems, suggestion, warning
 from carnet.common.text_checks import check_exact, check_syntax, check_url
 from carnet.common.urls import discovery_issuer, is_inside_a_cluster, is_secure
-from carnet.identities.registry import TOKEN_SERVICES
+from carnet.policy.checks.audiences import check_audience
+from carnet.policy.checks.owners import check_owner_setting
 from carnet.policy.model import (
     JwtAttestor,
     Policy,
@@ -21,21 +22,13 @@ from carnet.sources.base import (
     TokenSource,
 )
 from carnet.sources.claims import pointer_to
+from carnet.sources.hosted import guarding_types
 from carnet.sources.key_settings import DiscoveryKeys, InlineKeys, PushedKeys, UrlKeys
-from carnet.sources.problems import check_attribute_name, foreign_audience_warning, unknown_attribute
+from carnet.sources.problems import check_attribute_name, unknown_attribute
 from carnet.sources.registry import TOKEN_SOURCE_TYPES
 
 MAX_ISSUERS = 32
 
-# Audiences of tokens that are made for some other service, which could replay them here.
-AUDIENCES_OF_OTHERS = {
-    **{
-        audience: name
-        for kind in TOKEN_SOURCE_TYPES
-        for audience, name in kind.facts.default_audiences.items()
-    },
-    **{service.audience: service.name for service in TOKEN_SERVICES.values()},
-}
 _POINTER = re.compile(r"(/([^/~]|~[01])+)+")
 
 
@@ -49,7 +42,8 @@ def check_sources(policy: Policy, own_issuer: str | None) -> Problems:
         if not isinstance(source, TokenSource):
             continue
         yield from _check_issuers(path, source, own_issuer)
-        yield from _check_audience((*path, "audience"), source)
+        yield from check_audience((*path, "audience"), source.audience, source.issuers)
+        yield from check_owner_setting((*path, "owner"), name, source)
         yield from _check_keys(path, source, own_issuer)
         yield from _check_private_ca((*path, "ca_pem"), source)
         yield from _check_attributes(path, source)
@@ -93,27 +87,19 @@ def _check_issuers(path: DataPath, source: TokenSource, own_issuer: str | None) 
             yield Problem(where, "this is the broker's own issuer: give the platform's, as in its `iss`")
         elif issuer.endswith("/.well-known/openid-configuration"):
             yield Problem(where, "this is the discovery document: remove /.well-known/openid-configuration")
-        elif mistake := _hosted_issuer_mistake(issuer, source):
+        elif mistake := _misspelt_issuer(issuer, source):
             yield warning(where, mistake)
+    for kind in guarding_types(source):
+        message = (
+            f"this is {kind.type_name()}'s issuer, and only that type has the attributes that its guards need"
+        )
+        yield Problem((*path, "issuer"), f"{message}: use `type: {kind.type_name()}`")
 
 
-def _hosted_issuer_mistake(issuer: str, source: TokenSource) -> str | None:
-    """A warning for a known platform's issuer that is misspelt, or is used without that platform's guards."""
-    for kind in TOKEN_SOURCE_TYPES:
-        for hosted in kind.facts.hosted_issuers:
-            if issuer in hosted.misspellings and hosted.url not in source.issuers:
-                return f"no token has this `iss`: write {hosted.url}"
-            unguarded = [guard.callers for guard in kind.facts.guards if guard not in source.guards]
-            if unguarded and f"{issuer}/".startswith(f"{hosted.url}/"):
-                message = f"as this type, {' or '.join(unguarded)} matches rules that do not name it"
-                return f"{message}: use `type: {kind.type_name()}`"
-    return None
-
-
-def _check_audience(path: DataPath, source: TokenSource) -> Problems:
-    yield from check_exact(path, source.audience)
-    if service := AUDIENCES_OF_OTHERS.get(source.audience):
-        yield foreign_audience_warning(path, service)
+def _misspelt_issuer(issuer: str, source: TokenSource) -> str | None:
+    known = (hosted for kind in TOKEN_SOURCE_TYPES for hosted in kind.facts.hosted_issuers)
+    meant = next((hosted.url for hosted in known if issuer in hosted.misspellings), None)
+    return f"no token has this `iss`: write {meant}" if meant and meant not in source.issuers else None
 
 
 def _check_keys(path: DataPath, source: TokenSource, own_issuer: str | None) -> Problems:

@@ -1,0 +1,68 @@
+"""What a source gets from having a known hosted issuer, whatever its own `type` and `shared` say."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from carnet.common.conditions import Attributes, Mismatch, Where
+from carnet.sources.base import Source, TokenSource
+from carnet.sources.claims import Claims, as_attribute, follow_pointer
+from carnet.sources.facts import HostedIssuer
+from carnet.sources.registry import TOKEN_SOURCE_TYPES
+
+
+def hosted_issuers(source: TokenSource) -> set[HostedIssuer]:
+    """The source's issuers that anyone can get tokens from."""
+    return {
+        hosted
+        for issuer in source.issuers
+        for _, hosted in _hosts_of(issuer)
+        if _location(issuer) == _location(hosted.url)
+    }
+
+
+def guarding_types(source: Source) -> set[type[TokenSource]]:
+    """The types, other than its own, whose guards apply to this source because of its issuer.
+
+    Such a source is refused at load, but release 0.1 could store one.
+    """
+    issuers = source.issuers if isinstance(source, TokenSource) else []
+    return {
+        kind
+        for issuer in issuers
+        for kind, _ in _hosts_of(issuer)
+        if kind.facts.guards and not isinstance(source, kind)
+    }
+
+
+def attributes_for_guards(source: TokenSource, claims: Claims) -> Attributes:
+    """The attributes that the guards of `guarding_types` read, which the source itself may not have."""
+    return {
+        name: value
+        for kind in guarding_types(source)
+        for guard in kind.facts.guards
+        for name in guard.reads
+        if (value := as_attribute(follow_pointer(claims, kind.facts.attributes[name]))) is not None
+    }
+
+
+def guard_mismatches(source: Source, where: Where, attributes: Attributes) -> Iterator[Mismatch]:
+    """What the source's own guards, and those of its issuer, hold against this caller."""
+    yield from filter(None, (guard.mismatch(where, attributes) for guard in source.guards))
+    for kind in guarding_types(source):
+        by_claim = {source.claim_of(name): value for name, value in where.items()}
+        yield from filter(None, (guard.mismatch(by_claim, attributes) for guard in kind.facts.guards))
+
+
+@lru_cache(maxsize=4096)
+def _hosts_of(issuer: str) -> tuple[tuple[type[TokenSource], HostedIssuer], ...]:
+    """Each hosted issuer that `issuer` is, or lies under, as a GitHub enterprise's does."""
+    return tuple(
+        (kind, hosted)
+        for kind in TOKEN_SOURCE_TYPES
+        for hosted in kind.facts.hosted_issuers
+        if _location(issuer).startswith(_location(hosted.url))
+    )
+
+
+def _location(issuer: str) -> str:
+    return issuer.lower().removeprefix("https://").rstrip("/") + "/"

@@ -1,0 +1,276 @@
+"""Callers that an ordinary rule must keep out, each beside the caller that it is for."""
+
+import json
+
+import pytest
+
+from tests.support.outcomes import outcome
+from tests.support.who_gets_in import BUILDKITE, GITHUB, as_text, gitlab_claims, one_rule, store_unchecked
+
+NO = "no_matching_workload"
+SSO = {"type": "oidc", "shared": False, "attributes": {"group": "/groups", "team": "/team"}}
+NOT_CONTRACTORS = {"except": {"group": "contractors"}}
+MAIN = {"repository_id": "77", "ref": "refs/heads/main"}
+FORK = {"project_id": "99", "project_path": "eve/web", "pipeline_source": "merge_request_event"}
+
+
+@pytest.fixture
+def ask(module_stack, module_platform):
+    """Applies one rule, and gives a function from a token to the broker's answer."""
+
+    def apply(source, where, **rule):
+        module_stack.apply(as_text(one_rule(module_platform, source, where, **rule)))
+        module_stack.advance(5)
+        return lambda token: outcome(module_stack.exchange(token, "id"))
+
+    return apply
+
+
+@pytest.fixture
+def check(cli, write, module_platform):
+    def check(source, where, **rule):
+        return cli(
+            "policy", "check", write(as_text(one_rule(module_platform, source, where, **rule)), "policy.yaml")
+        )
+
+    return check
+
+
+def test_only_an_attribute_that_differs_escapes_an_except(ask, module_platform):
+    answer = ask(SSO, {"team": "ops"}, **NOT_CONTRACTORS)
+    for groups in (["staff"], "staff", [], ["staff", None]):
+        assert answer(module_platform.token(team="ops", groups=groups)) == "ok", groups
+    for groups in (
+        None,
+        ["staff", "contractors"],
+        {"contractors": True},
+        [{"name": "contractors"}],
+        ["a", ["b"]],
+    ):
+        assert answer(module_platform.token(team="ops", groups=groups)) == NO, groups
+
+
+def test_may_lack_lets_in_a_caller_without_the_attribute_and_no_other(ask, module_platform):
+    answer = ask(SSO, {"team": "ops"}, **NOT_CONTRACTORS, may_lack=["group"])
+    assert answer(module_platform.token(team="ops")) == "ok"
+    assert answer(module_platform.token(team="ops", groups=["contractors", {}])) == NO
+
+
+def test_a_star_under_except_crosses_a_slash(ask, module_platform):
+    answer = ask(
+        {"type": "github"}, {"repository_id": "77"}, **{"except": {"ref": {"glob": "refs/heads/bot*"}}}
+    )
+    assert answer(module_platform.github(ref="refs/heads/bot/npm/left-pad")) == NO
+    assert answer(module_platform.github(ref="refs/heads/main")) == "ok"
+
+
+@pytest.mark.parametrize(
+    ("kind", "attribute", "wrong", "right"),
+    [
+        ("nomad", "job", "debug-*", {"glob": "debug-*"}),
+        ("nomad", "job", "debug|test", ["debug", "test"]),
+        ("nomad", "job", "^debug$", "debug"),
+        ("nomad", "job", {"glob": "debug-.*"}, {"glob": "debug-*"}),
+        ("nomad", "job", {"glob": "report/periodic-*"}, "report"),
+        ("nomad", "task", "a, b", "CN=a,OU=b"),
+        ("kubernetes", "namespace", "Lab", "lab"),
+        ("kubernetes", "service_account", "lab/web", "web"),
+        ("github", "ref", "wip", "refs/heads/wip"),
+        ("github", "head_ref", "refs/heads/wip", "wip"),
+        ("github", "repository", "site", "fern/site"),
+        ("github", "actor_id", "mallory", "666"),
+        ("github", "ref_protected", "False", "false"),
+        ("github", "runner_environment", "self_hosted", "self-hosted"),
+        ("gitlab", "ref", {"glob": "refs/heads/wip*"}, {"glob": "wip*"}),
+        ("gitlab", "ref_path", "wip/a", "refs/heads/wip/a"),
+        ("gitlab", "ref_protected", "no", "false"),
+        ("aws", "account", "1122334455", "001122334455"),
+    ],
+)
+def test_an_except_that_can_never_match_is_refused(check, kind, attribute, wrong, right):
+    everyone = {"sub": {"glob": "**"}}
+    refused = check({"type": kind}, everyone, **{"except": {attribute: wrong}})
+    assert refused.code == 1
+    assert f"except.{attribute}: this would leave nobody out" in refused.err
+    assert check({"type": kind}, everyone, **{"except": {attribute: right}}).ok().err == ""
+
+
+def test_may_lack_must_name_an_attribute_of_the_except(check):
+    assert "did you mean 'group'?" in check(SSO, {"team": "a"}, **NOT_CONTRACTORS, may_lack=["groups"]).err
+
+
+def test_github_serves_only_events_that_need_write_access_or_are_named(ask, module_platform):
+    def served(answer):
+        events = ["push", "schedule", "workflow_dispatch", "release", "workflow_run", "issue_comment"]
+        events += ["pull_request", "pull_request_target", "deployment_status", "invented_next_year", None]
+        return [event for event in events if answer(module_platform.github(event_name=event)) == "ok"]
+
+    trusted = ["push", "schedule", "workflow_dispatch", "release"]
+    assert served(ask({"type": "github"}, MAIN)) == trusted
+    assert served(ask({"type": "github"}, MAIN | {"event_name": {"glob": "*"}})) == trusted
+    assert served(ask({"type": "github"}, MAIN | {"event_name": ["push", "workflow_run"]})) == [
+        "push",
+        "workflow_run",
+    ]
+
+
+def test_gitlabs_ref_is_a_branch_unless_the_rule_says_otherwise(ask, module_platform):
+    branch, tag, neither = (
+        module_platform.token(gitlab_claims(ref_type=one)) for one in ("branch", "tag", None)
+    )
+    answer = ask({"type": "gitlab"}, {"project_id": "77", "ref": "main"})
+    assert list(map(answer, (branch, tag, neither))) == ["ok", NO, NO]
+    answer = ask({"type": "gitlab"}, {"project_id": "77", "ref": "main", "ref_type": "tag"})
+    assert list(map(answer, (branch, tag))) == [NO, "ok"]
+
+
+@pytest.mark.parametrize(
+    ("where", "served"),
+    [
+        ({"job_project_id": "77", "ref": "main"}, ["push", "own request"]),
+        ({"namespace_id": "7"}, ["push", "own request", "old push"]),
+        ({"project_id": {"glob": "*"}}, ["push", "own request", "old push"]),
+        ({"project_id": "77"}, ["push", "own request", "old push"]),
+        ({"project_id": "99"}, ["fork", "old fork"]),
+    ],
+)
+def test_a_forks_pipeline_matches_only_a_rule_that_names_the_fork(ask, module_platform, where, served):
+    pipelines = {
+        "push": {},
+        "own request": {"pipeline_source": "merge_request_event"},
+        "fork": FORK,
+        "old push": {"job_project_id": None},
+        "old fork": FORK | {"job_project_id": None},
+    }
+    answer = ask({"type": "gitlab"}, where)
+    tokens = {name: module_platform.token(gitlab_claims(**changes)) for name, changes in pipelines.items()}
+    assert [name for name, token in tokens.items() if answer(token) == "ok"] == served
+
+
+ORG = {"attributes": {"org": "/organization_id", "slug": "/organization_slug"}}
+HCP = {"issuer": "https://app.terraform.io", "attributes": {"org": "/terraform_organization_id"}}
+
+
+@pytest.mark.parametrize(
+    ("source", "where", "refusal"),
+    [
+        (ORG, {"slug": "fern"}, "set `shared: false`"),
+        (ORG | {"shared": False}, {"slug": "fern"}, None),
+        (ORG, {"sub": "org:fern"}, None),
+        (ORG, {"org": "o1"}, "list that attribute in its `owner`"),
+        (ORG | {"owner": ["org"]}, {"org": "o1"}, None),
+        (ORG | {"owner": ["org"]}, {"org": {"glob": "o*"}}, "match org or sub exactly"),
+        (ORG | {"owner": ["orgs"]}, {"sub": "a"}, "did you mean 'org'?"),
+        (ORG | {"owner": "org", "shared": False}, {"org": "o1"}, "remove `shared: false`"),
+        (ORG | {"issuer": BUILDKITE, "shared": False}, {"slug": "fern"}, "organization_id or pipeline_id"),
+        (ORG | {"issuer": BUILDKITE}, {"sub": "organization:fern:pipeline:web"}, "organization_id or"),
+        (ORG | {"issuer": BUILDKITE, "owner": ["slug"]}, {"slug": "fern"}, "can have the same 'slug'"),
+        (ORG | {"issuer": BUILDKITE, "owner": ["org"], "shared": True}, {"org": "o1", "slug": "fern"}, None),
+        (
+            HCP,
+            {"sub": "organization:fern:project:a:workspace:b:run_phase:apply"},
+            "terraform_organization_id",
+        ),
+        (HCP | {"owner": ["org"]}, {"org": "org-1"}, None),
+        ({"issuer": GITHUB, "shared": False}, {"sub": "repo:a/b"}, "use `type: github`"),
+        ({"issuer": f"{GITHUB}/fern"}, {"sub": "repo:a/b"}, "use `type: github`"),
+        ({"issuer": "https://gitlab.com"}, {"sub": "a"}, "use `type: gitlab`"),
+        ({"type": "github", "issuer": GITHUB, "shared": False}, {"repository": "a/b"}, "repository_id or"),
+        ({"type": "gitlab", "issuer": "https://gitlab.com"}, {"job_project_id": "77"}, "match project_id or"),
+        ({"type": "gitlab", "issuer": "https://gitlab.com"}, {"source_project_id": "77"}, None),
+    ],
+)
+def test_a_rule_on_a_shared_issuer_pins_an_owner(check, source, where, refusal):
+    result = check({"type": "oidc", **source}, where)
+    assert result.code == (1 if refusal else 0), result.err
+    assert (refusal or "") in result.err
+    assert bool(refusal) == ("policy.yaml:" in result.err)
+
+
+def test_another_customer_of_a_shared_issuer_is_refused(ask, module_platform):
+    answer = ask({"type": "oidc", **ORG, "owner": ["org"]}, {"org": "o1", "slug": "fern"})
+    assert answer(module_platform.token(organization_id="o1", organization_slug="fern")) == "ok"
+    assert answer(module_platform.token(organization_id="o2", organization_slug="fern")) == NO
+
+
+@pytest.mark.parametrize(
+    "audience",
+    [
+        "sts.amazonaws.com",
+        "api://AzureADTokenExchange",
+        "https://iam.googleapis.com/projects/1/locations/global/workloadIdentityPools/a/providers/b",
+        "nomadproject.io",
+        "vault.io",
+        "https://kubernetes.default.svc/",
+        "https://fern-abc.hcp.westeurope.azmk8s.io",
+        "https://github.com/fern",
+        "https://cluster.example",
+    ],
+)
+def test_another_services_audience_is_refused(check, audience):
+    source = {"type": "kubernetes", "issuer": "https://cluster.example"}
+    assert "would work here too" in check(source | {"audience": audience}, {"namespace": "a"}).err
+    check(source | {"audience": "carnet-vault"}, {"namespace": "a"}).ok()
+
+
+def test_explain_names_the_guard_for_a_token_and_for_a_request(ask, module_stack, module_platform):
+    ask({"type": "github"}, MAIN)
+    token = module_platform.github(event_name="issue_comment")
+    request_id = module_stack.exchange(token, "id").json()["request_id"]
+    by_token = ["--token-file", module_stack.file("token", token), "--identity", "id"]
+    for arguments in (by_token, [request_id]):
+        out = module_stack.cli("explain", *arguments).out
+        assert "guard       github_event\n  actual      event_name 'issue_comment'" in out
+        assert "only a rule that names it in event_name matches" in out
+
+
+def test_a_policys_tests_assume_a_push_to_a_branch_but_no_except_attribute(cli, write, module_platform):
+    def checked(kind, where, attributes, **rule):
+        test = {"source": "it", "attributes": attributes, "identity": "id", "expect": "allow"}
+        policy = one_rule(module_platform, {"type": kind}, where, **rule) | {"tests": [test]}
+        return cli("policy", "check", write(as_text(policy)))
+
+    checked("github", MAIN, MAIN).ok()
+    checked("gitlab", {"namespace_id": "7", "ref": "main"}, {"namespace_id": "7", "ref": "main"}).ok()
+    assert "names it in event_name" in checked("github", MAIN, MAIN | {"event_name": "issues"}).err
+    refused = checked("nomad", {"job": "a"}, {"job": "a"}, **{"except": {"task": "debug"}})
+    assert refused.code == 1
+    assert "add task to the test's attributes, or `may_lack: [task]` to the rule" in refused.err
+
+
+def test_a_stored_policy_with_githubs_issuer_under_another_type_gets_the_guard(module_stack, module_platform):
+    source = {
+        "type": "oidc",
+        "issuer": GITHUB,
+        "attributes": {"id": "/repository_id", "event": "/event_name"},
+    }
+
+    def answers(where):
+        store_unchecked(module_stack, one_rule(module_platform, source, where))
+        tokens = (
+            module_platform.github(iss=GITHUB, event_name=one) for one in ("push", "pull_request_target")
+        )
+        return [outcome(module_stack.exchange(token, "id")) for token in tokens]
+
+    assert answers({"id": "77"}) == ["ok", NO]
+    assert answers({"id": "77", "event": "pull_request_target"}) == [NO, "ok"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "before", "after", "gains", "loses"),
+    [
+        ("github", {"where": MAIN}, {"where": MAIN | {"event_name": "issue_comment"}}, 1, 1),
+        ("github", {"where": MAIN}, {"where": MAIN | {"event_name": "push"}}, 0, 1),
+        ("gitlab", {"where": {"ref": "a"}}, {"where": {"ref": "a", "ref_type": "tag"}}, 1, 1),
+        ("gitlab", {"where": {"ref": "a"}}, {"where": {"ref": "a", "project_id": "99"}}, 1, 1),
+        ("nomad", {"where": {"job": "a"}, "except": {"task": "x"}}, {"may_lack": ["task"]}, 1, 0),
+    ],
+)
+def test_diff_shows_a_rule_that_gets_past_a_guard_as_a_gain(
+    cli, write, module_platform, kind, before, after, gains, loses
+):
+    old, new = (
+        write(as_text(one_rule(module_platform, {"type": kind}, **rule))) for rule in (before, before | after)
+    )
+    difference = json.loads(cli("policy", "diff", new, "--against", old, "--json").out)
+    assert (len(difference["gains"]), len(difference["loses"])) == (gains, loses)
