@@ -21,6 +21,8 @@ GOALS = {
     "cold_10k_vs_10": 1.5,
     "peak_mb": 128,
     "check_10k_vs_1k": 12,
+    "compare_fixed_10k": 1.5,
+    "compare_templated_10k": 1.5,
     "credential_process_vs_boto3": 1,
     "idle_agent_mb": 50,
 }
@@ -36,6 +38,8 @@ def ratios(raw: dict[str, float]) -> dict[str, float]:
         "warm_10k_vs_10": raw["warm_10k_ms"] / raw["warm_ms"],
         "cold_10k_vs_10": raw["cold_10k_ms"] / raw["cold_ms"],
         "check_10k_vs_1k": (raw["check_10k_s"] - start_up) / (raw["check_1k_s"] - start_up),
+        "compare_fixed_10k": raw["load_fixed_s"] / raw["load_fixed_uncompared_s"],
+        "compare_templated_10k": raw["load_templated_s"] / raw["load_templated_uncompared_s"],
         # What each speed-up saves: the function with that one turned off, over the function as it is.
         **{
             name.removesuffix("_ms"): value / raw["cold_ms"]

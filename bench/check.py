@@ -1,12 +1,15 @@
 """How `carnet policy check` grows with the policy."""
 
+import re
 import subprocess
 import time
 from collections import defaultdict
 from pathlib import Path
+from unittest.mock import patch
 
 from bench.agent import CARNET
 from bench.scene import policy_text
+from carnet_authoring.policy_file import parse_policy
 
 SIZES = {"check_1_s": 1, "check_1k_s": 1_000, "check_10k_s": 10_000}
 
@@ -20,4 +23,24 @@ def measure(folder: Path) -> dict[str, float]:
         subprocess.run([CARNET, "policy", "check", path], check=True, stdout=subprocess.DEVNULL)
         samples[name].append(time.perf_counter() - began)
     # The ratio divides by a small difference, so it takes the runs that other processes disturbed least.
+    return {name: min(values) for name, values in samples.items()} | measure_comparison()
+
+
+def measure_comparison() -> dict[str, float]:
+    """Loading 10,000 workloads, in this process, with and without the comparison of their targets."""
+    fixed = policy_text(10_000, "https://nomad.fern.example")
+    # Each name, role and service account gets a `${task}` that no rule pins.
+    templated = re.sub(r"(job-\d+)(?=:\n)", r"\1/${task}", fixed)
+    templated = re.sub(r"(job-\d+)(?=-writer|@)", r"\1-${task}", templated)
+    samples = defaultdict(list)
+    for name, text in [("fixed", fixed), ("templated", templated)] * 5:
+        samples[f"load_{name}_s"].append(_seconds_to_load(text))
+        with patch("carnet.policy.checks.workloads.check_targets", return_value=()):
+            samples[f"load_{name}_uncompared_s"].append(_seconds_to_load(text))
     return {name: min(values) for name, values in samples.items()}
+
+
+def _seconds_to_load(text: str) -> float:
+    began = time.process_time()
+    parse_policy(text.encode(), "policy.yaml")
+    return time.process_time() - began

@@ -81,7 +81,7 @@ def test_running_sdks_pick_up_renewed_credentials(machine, inside):
 
 
 def test_exec_puts_each_type_where_its_library_looks(machine, inside):
-    wanted = ["vault", "writer", "narrow", "payments/settle/reader", "bucket", "graph", "tls"]
+    wanted = ["vault", "writer", "narrow", "payments/settle/reader", "bucket", "store", "graph", "tls"]
     process = inside(machine.exec, wanted)
     environment = os.environ
 
@@ -96,6 +96,8 @@ def test_exec_puts_each_type_where_its_library_looks(machine, inside):
     )
     token = azure.get_token("https://management.azure.com/.default").token
     assert machine.stack.clouds.entra.tokens[token].subject.endswith("/settle/graph")
+    narrowed = machine.stack.clouds.entra.tokens[environment["CARNET_TOKEN_store"]]
+    assert narrowed.scope == "https://storage.azure.com/.default"
     ssl.create_default_context().load_cert_chain(
         environment["CF_INSTANCE_CERT"], environment["CF_INSTANCE_KEY"]
     )

@@ -234,3 +234,21 @@ def test_an_earlier_import_is_never_overwritten(run, out):
     before = contents(out)
     assert run(AWS).code == 2
     assert contents(out) == before
+
+
+@pytest.mark.parametrize(("role", "skipped"), [("team/Shop-Payments-Writer", True), ("another", False)])
+def test_a_new_role_never_takes_the_name_of_one_that_exists(run, role, skipped):
+    annotations = {"eks.amazonaws.com/role-arn": f"arn:aws:iam::111122223333:role/{role}"}
+    metadata = {"name": "web", "namespace": "lab", "annotations": annotations}
+    account = yaml.safe_dump({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
+    assert ("is already taken" in run(f"{AWS}---\n{account}").ok().text) == skipped
+
+
+def test_more_subjects_than_googles_provider_can_list_write_nothing(run, out):
+    requests = [yaml.safe_load(GCP) for _ in range(80)]
+    for number, request in enumerate(requests):
+        request["spec"]["secretRef"]["name"] = f"secret-{number}"
+    result = run(yaml.safe_dump_all(requests))
+    assert (result.code, out.exists()) == (1, False)
+    assert "over the limit of 4096" in result.err
+    run(yaml.safe_dump_all(requests[:40])).ok()

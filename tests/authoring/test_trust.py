@@ -181,13 +181,10 @@ ONE_PROVIDER = f"{{type: gcp, provider: {cloud_policy.PROVIDER}}}"
         ("aws", 35, ONE_ROLE, "characters, close to the limit of 2048"),
         ("aws", 50, ONE_ROLE, "characters, over the limit of 2048"),
         ("aws", 400, ONE_ROLE.replace("all", "r#"), "401 resources, close to the limit of 500"),
-        ("aws", 2, ONE_ROLE.replace("all", "p#/same"), "holds one role named same"),
         ("azure", 15, ONE_APPLICATION, None),
         ("azure", 16, ONE_APPLICATION, "16 federated credentials, close to the limit of 20"),
-        ("azure", 21, ONE_APPLICATION, "21 federated credentials, over the limit of 20"),
         ("gcp", 50, ONE_PROVIDER, None),
         ("gcp", 80, ONE_PROVIDER, "close to the limit of 4096"),
-        ("gcp", 100, ONE_PROVIDER, "admits the whole trust domain"),
         (
             "gcp",
             1,
@@ -200,6 +197,61 @@ ONE_PROVIDER = f"{{type: gcp, provider: {cloud_policy.PROVIDER}}}"
 def test_warns_before_a_clouds_limit(trust, cloud, count, identity, warning):
     result = trust(cloud, policy=cloud_policy.many(count, identity)).ok()
     assert warning in result.err if warning else not result.err
+
+
+@pytest.mark.parametrize(
+    ("cloud", "count", "identity", "error"),
+    [
+        ("aws", 2, ONE_ROLE.replace("all", "p#/same"), "holds one role named same"),
+        ("aws", 500, ONE_ROLE.replace("all", "r#"), "501 resources, over the limit of 500"),
+        ("azure", 21, ONE_APPLICATION, "21 federated credentials, over the limit of 20"),
+        ("gcp", 100, ONE_PROVIDER, "over the limit of 4096: give some of its identities a second `provider`"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_past_a_clouds_limit_nothing_is_written(trust, cloud, count, identity, error):
+    result = trust(cloud, policy=cloud_policy.many(count, identity))
+    assert (result.code, result.out) == (1, "")
+    assert error in result.err
+
+
+def test_a_second_provider_takes_the_subjects_that_one_cannot_list(trust):
+    policy = cloud_policy.many(100, ONE_PROVIDER).replace("providers/carnet", "providers/carnet-2", 50)
+    conditions = [
+        one["attributeCondition"] for one in trust("gcp", "--json", policy=policy).json["providers"]
+    ]
+    assert [len(json.loads(one.removeprefix("assertion.sub in "))) for one in conditions] == [50, 50]
+
+
+@pytest.mark.parametrize("cloud", ["aws", "gcp", "azure"])
+@pytest.mark.parametrize("value", ["namespace=kube-system", "service_account=default"])
+def test_a_value_that_no_rule_admits_gets_no_trust(trust, cloud, value):
+    policy = cloud_policy.policy().replace('"shop-*"}}', '"shop-*"}}, except: {service_account: default}')
+    result = trust(cloud, *SHOP, "--set", value, policy=policy)
+    assert (result.code, result.out) == (2, "")
+    assert f"no rule admits a caller with {value}" in result.err
+    assert "apps/shop-eu/web/" in trust(cloud, *SHOP, policy=policy).ok().out
+
+
+def test_only_the_combinations_that_a_rule_admits_get_trust(trust):
+    rule = "{source: shop, where: {namespace: shop-us, service_account: cart}}"
+    policy = cloud_policy.policy().replace(
+        '{glob: "shop-*"}}}', f"shop-eu, service_account: web}}}}\n      - {rule}"
+    )
+    made = trust("azure", "--json", *SHOP, "--set", "service_account=cart", policy=policy).json
+    assert [one["subject"] for one in made["applications"][1]["federatedIdentityCredentials"]] == [
+        "spiffe://fern.example/apps/shop-eu/web/graph",
+        "spiffe://fern.example/apps/shop-us/cart/graph",
+    ]
+
+
+def test_one_subject_is_not_bound_to_a_service_account_that_only_some_of_its_callers_get(trust):
+    def run(name):
+        account = f'{ONE_PROVIDER[:-1]}, service_account: "app-${{{name}}}@fern.iam.gserviceaccount.com"}}'
+        return trust("gcp", "--set", f"{name}=job-0", policy=cloud_policy.many(1, account))
+
+    assert (run("task").code, run("job").code) == (2, 0)
+    assert "put ${task} in the workload's name" in run("task").err
 
 
 @pytest.mark.parametrize(

@@ -211,28 +211,38 @@ def test_an_entra_token_has_the_identitys_scope_and_entras_lifetime(stack, platf
     assert reply["expires_in"] == pytest.approx(75 * 60, abs=60)
 
 
+def test_an_azure_identity_with_a_scope_gives_no_jwt(stack, platform):
+    refused = stack.exchange(platform.nomad(), "entra").json()
+    assert refused["code"] == "format_not_allowed"
+    assert "sets scope" in str(refused)
+    assert stack.verify(unscoped_jwt(stack, platform), "api://AzureADTokenExchange")
+
+
+def unscoped_jwt(stack, platform):
+    return stack.exchange(platform.kubernetes("shop-eu", aud="shop"), "graph").json()["access_token"]
+
+
 def test_msal_gets_a_token_with_our_jwt_and_with_no_other(stack, platform, workload):
     workload()
 
-    def acquire(identity):
+    def acquire(jwt):
         return msal.ConfidentialClientApplication(
-            cloud_policy.CLIENT,
-            {"client_assertion": lambda: our_jwt(stack, platform, identity)},
+            cloud_policy.APPS_CLIENT,
+            {"client_assertion": lambda: jwt},
             authority=f"{stack.clouds.entra.url}/{cloud_policy.TENANT}",
             instance_discovery=False,
         ).acquire_token_for_client(["https://graph.microsoft.com/.default"])
 
-    assert (
-        stack.clouds.entra.tokens[acquire("entra")["access_token"]].subject == f"{cloud_policy.SETTLE}/entra"
-    )
-    assert acquire("vault")["error_codes"] == [700212]
+    token = stack.clouds.entra.tokens[acquire(unscoped_jwt(stack, platform))["access_token"]]
+    assert token.subject == "spiffe://fern.example/apps/shop-eu/web/graph"
+    assert acquire(our_jwt(stack, platform, "vault"))["error_codes"] == [700212]
 
 
 def test_azure_identity_gets_a_token_from_its_usual_variables(stack, platform, workload):
-    token_file = stack.file("jwt", our_jwt(stack, platform, "entra"))
+    token_file = stack.file("jwt", unscoped_jwt(stack, platform))
     workload(
         AZURE_TENANT_ID=cloud_policy.TENANT,
-        AZURE_CLIENT_ID=cloud_policy.CLIENT,
+        AZURE_CLIENT_ID=cloud_policy.APPS_CLIENT,
         AZURE_FEDERATED_TOKEN_FILE=token_file,
     )
     credential = WorkloadIdentityCredential(disable_instance_discovery=True)

@@ -60,6 +60,11 @@ workloads:
         type: azure
         tenant_id: 11111111-1111-4111-8111-111111111111
         client_id: 22222222-2222-4222-8222-222222222222
+      store:
+        type: azure
+        tenant_id: 11111111-1111-4111-8111-111111111111
+        client_id: 22222222-2222-4222-8222-222222222222
+        scope: https://storage.azure.com/.default
       tls: {type: x509, dns_names: [settle.internal]}
   payments/report:
     match:

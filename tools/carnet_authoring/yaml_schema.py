@@ -48,6 +48,8 @@ class _Fitter:
         if kind is types.StrType and value and type(value) is str:
             return value
         if kind is types.Metadata:
+            if shape.extra and shape.extra.get("never_null") and self._has_null(node, shape.type, path):
+                return None
             return self.fit(node, shape.type, path)
         if kind is types.AnyType:
             return self._anything(node, shape, path)
@@ -67,6 +69,18 @@ class _Fitter:
         if kind is types.DictType:
             return {key: self.fit(item, shape.value_type, (*path, key)) for key, item in value.items()}
         return self._struct(value, [shape], path)
+
+    def _has_null(self, node: Node, shape: Any, path: DataPath) -> bool:
+        """Reports the first null. A free-form value, such as an IAM policy, has checks of its own."""
+        if isinstance(node.value, dict):
+            return type(shape) is types.DictType and any(
+                self._has_null(item, shape.value_type, (*path, key)) for key, item in node.value.items()
+            )
+        if isinstance(node.value, list):
+            return any(self._has_null(item, None, (*path, at)) for at, item in enumerate(node.value))
+        if is_null := node.bare and node.value in NULLS:
+            self._no_value(path)
+        return is_null
 
     def _anything(self, node: Node, shape: types.AnyType, path: DataPath) -> Any:
         if isinstance(node.value, dict):

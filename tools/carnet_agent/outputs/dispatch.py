@@ -73,8 +73,8 @@ def _resolve_auto(output: OutputConfig, signed: Signed, layout: FileLayout) -> O
             return replace(output, aws_profile=output.name)
         case OutputKind.GOOGLE_CREDENTIALS:  # an identity with `scopes` gives an access token, and no JWT
             return replace(output, google_credentials=f"{path}.json") if signed.token else output
-        case OutputKind.AZURE_TOKEN_FILE:
-            return replace(output, env=False, azure=True)
+        case OutputKind.AZURE_TOKEN_FILE:  # likewise with `scope`
+            return replace(output, env=False, azure=True) if signed.token else output
         case OutputKind.CERTIFICATE_DIRECTORY:
             return replace(output, directory=path, cf_instance=True)
         case _:

@@ -82,6 +82,7 @@ def _aws_files(
     trust = aws_trust(select(policy, AwsIdentity, {}).targets, issuer)
     new = {entry.role: entry.to_create for entry in plan.entries if isinstance(entry.to_create, AwsSpec)}
     roles = [role for account in trust.accounts for role in account.roles]
+    notes = [HEADING, *trust.warnings()]
     if old := {role.arn: role.assume_role_policy_document for role in roles if role.arn not in new}:
         yield "aws/existing-roles.json", json.dumps(old, indent=2) + "\n"
     if new or (roles and providers):
@@ -90,7 +91,6 @@ def _aws_files(
         ]
         permissions = {arn: _iam_policy(spec) for arn, spec in new.items() if spec.statement_entries}
         path, write = ("aws/roles.tf", aws_terraform) if terraform else ("aws/roles.yaml", cloudformation)
-        notes = [HEADING, *trust.warnings()]
         yield path, write(replace(trust, accounts=accounts), notes, permissions, providers=providers)
 
 
@@ -111,7 +111,8 @@ def _gcp_files(plan: ImportPlan, policy: Policy, issuer: str, providers: bool) -
             if isinstance(entry.to_create, GcpSpec)
         }
         trust = gcp_trust(targets, issuer)
-        yield "gcp/accounts.tf", gcp_terraform(trust, [HEADING, *trust.warnings()], made, providers=providers)
+        notes = [HEADING, *trust.warnings(providers=providers)]
+        yield "gcp/accounts.tf", gcp_terraform(trust, notes, made, providers=providers)
 
 
 def _google_blocks(email: str, project: str, spec: GcpSpec) -> list[HclBlock]:

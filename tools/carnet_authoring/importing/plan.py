@@ -238,12 +238,16 @@ def _require(syntax: Syntax, what: str, text: str) -> None:
 
 def _reserve_names(entry: ImportedIdentity, taken: dict[str, str], place: str) -> None:
     """Skips an entry whose names are taken. Two requests truncated to one role would share permissions."""
+    role = re.sub("/.*/", "/", entry.role.lower())  # IAM ignores a role's case and path
     needs = [
         *([f"the Secret {entry.namespace}/{entry.secret.name}"] if entry.secret else []),
-        *([f"the role {entry.role.lower()}"] if entry.to_create else []),
+        *([f"the role {role}"] if entry.to_create else []),
         *(f"the identity {entry.name} of {entry.namespace}/{account}" for account in entry.accounts),
     ]
-    for need in needs:
+    # Several may name a role that exists. A new one must not be among those, or they get its permissions.
+    named = f"the name of the role {role}"
+    for need in [*needs, named if entry.to_create else f"the role {role}"]:
         if need in taken:
             raise _Skip(f"{need} is already taken, by {taken[need]}")
+    taken.setdefault(named, place)
     taken.update(dict.fromkeys(needs, place))

@@ -52,7 +52,8 @@ class SnippetContext:
 
     @property
     def agent_output(self) -> AgentOutput:
-        return agent_output(self.identity.facts.output_kind, self.short_name)
+        gives_jwt = self.identity.broker_enforced_setting is None
+        return agent_output(self.identity.facts.output_kind, self.short_name, gives_jwt=gives_jwt)
 
     def direct_sdk(self, options: SnippetOptions) -> DirectSdk | None:
         """None if no SDK can call the broker for this identity. Then `carnet exec` runs the command."""

@@ -54,6 +54,8 @@ def agent_config(context: SnippetContext, options: SnippetOptions) -> str:
     _, key, file, variable = context.agent_output
     path = f"{_ALLOCATION_FOLDER}/{file}"
     is_profile = key == "aws_profile"
+    gives_no_jwt = key == "file" and context.identity.broker_enforced_setting
+    output = {"identity": context.name, key: "default" if is_profile else path}
     config = {
         "url": options.url,
         "auth": {
@@ -62,7 +64,7 @@ def agent_config(context: SnippetContext, options: SnippetOptions) -> str:
             "evidence": {"type": "file", "path": options.token_file},
         },
         **({"aws_config_file": path} if is_profile else {}),
-        "outputs": [{"identity": context.name, key: "default" if is_profile else path}],
+        "outputs": [output | {"format": "credential"} if gives_no_jwt else output],
     }
     attributes = [f"--attr={name}={context.example_of(name, 'app')}" for name in context.rule.where]
     register = [

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from carnet.common.limits import HOUR
 from carnet.common.urls import is_loopback
 from carnet.identities.aws import AWS_AUDIENCE, AwsIdentity
-from carnet_authoring.trust.targets import TrustTarget, limit_warning
+from carnet_authoring.trust.targets import CannotTrust, TrustTarget, limit_warning
 
 ASSUME = "sts:AssumeRoleWithWebIdentity"
 TAG_SESSION = "sts:TagSession"
@@ -53,21 +53,28 @@ class AwsTrust(Struct):
     accounts: list[AwsAccount]
 
     def warnings(self) -> Iterator[str]:
+        """Raises `CannotTrust` for what AWS cannot hold."""
         if (urlsplit(self.issuer).port and not is_loopback(self.issuer)) or len(self.issuer) > MAX_ISSUER:
             yield f"AWS takes no issuer with a port, or of over {MAX_ISSUER} characters"
         for account in self.accounts:
             advice = "ask AWS to raise the quota, or share roles and tell workloads apart by session tags"
             yield from limit_warning(
-                f"account {account.account}", len(account.roles), MAX_ROLES, "roles", advice
+                f"account {account.account}", len(account.roles), MAX_ROLES, "roles", advice, quota=True
             )
             for name, count in Counter(role.role_name.lower() for role in account.roles).items():
                 if count > 1:
-                    yield f"account {account.account} holds one role named {name}, in any case or path"
+                    message = f"account {account.account} holds one role named {name}, in any case or path"
+                    raise CannotTrust(f"{message}: spell its ARN one way, or rename one of the roles")
             for role in account.roles:
                 size = len(json.dumps(role.assume_role_policy_document, separators=(",", ":")))
                 advice = "split the role, or ask AWS to raise the quota"
                 yield from limit_warning(
-                    f"the trust policy of {role.arn}", size, MAX_TRUST_POLICY, "characters", advice
+                    f"the trust policy of {role.arn}",
+                    size,
+                    MAX_TRUST_POLICY,
+                    "characters",
+                    advice,
+                    quota=True,
                 )
 
 

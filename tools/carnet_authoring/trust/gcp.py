@@ -17,7 +17,6 @@ MAX_CONDITION = 4096
 MAX_MEMBERS = 1500
 
 SUBJECT_IN = "assertion.sub in "
-SUBJECT_STARTS = "assertion.sub.startsWith"
 
 
 class Oidc(Struct, rename="camel"):
@@ -47,15 +46,11 @@ class GcpTrust(Struct, rename="camel"):
     providers: list[GcpProvider]
     service_accounts: list[GcpServiceAccount]
 
-    def warnings(self) -> Iterator[str]:
-        for provider in self.providers:
+    def warnings(self, *, providers: bool = True) -> Iterator[str]:
+        """Raises `CannotTrust` for what Google cannot hold."""
+        for provider in self.providers if providers else ():
             what = f"the condition of {provider.name}"
-            if provider.attribute_condition.startswith(SUBJECT_STARTS):
-                yield (
-                    f"{what} cannot list every subject within the limit of {MAX_CONDITION} characters, so "
-                    "it admits the whole trust domain: grant access to single principals, never to the pool"
-                )
-            advice = "past it, the provider admits the whole trust domain; use a second provider"
+            advice = "give some of its identities a second `provider`, which can be in the same pool"
             yield from limit_warning(
                 what, len(provider.attribute_condition), MAX_CONDITION, "characters", advice
             )
@@ -77,7 +72,7 @@ def gcp_trust(targets: Iterable[TrustTarget[GcpIdentity]], issuer: str) -> GcpTr
             name,
             Oidc(issuer, [group[0].identity.audience]),
             {"google.subject": "assertion.sub"},
-            _condition(sorted({target.subject for target in group})),
+            SUBJECT_IN + json.dumps(sorted({target.subject for target in group})),
             {target.full_name: principal(name, target.subject) for target in group},
         )
         for name, group in sorted(by_provider.items())
@@ -103,11 +98,3 @@ def provider_parts(provider: str) -> tuple[str, str, str]:
     """The project's number, the pool's id and the provider's id."""
     _, project, _, _, _, pool, _, own = provider.split("/")
     return project, pool, own
-
-
-def _condition(subjects: list[str]) -> str:
-    listing = SUBJECT_IN + json.dumps(subjects)
-    if len(listing) <= MAX_CONDITION:
-        return listing
-    trust_domain = subjects[0].split("/")[2]
-    return f'{SUBJECT_STARTS}("spiffe://{trust_domain}/")'

@@ -10,17 +10,24 @@ from typing import Generic, TypeVar, assert_never
 from msgspec.structs import replace
 
 from carnet.common import names
+from carnet.common.errors import Code, Refusal
 from carnet.common.templates import PLACEHOLDER, placeholders, render
 from carnet.identities.aws import AwsIdentity
 from carnet.identities.azure import AzureIdentity
 from carnet.identities.gcp import GcpIdentity
+from carnet.policy.capitals import refuse_capitals
 from carnet.policy.model import Policy
+from carnet_authoring.trust.admitted import callers_with
 
 CloudIdentity = TypeVar("CloudIdentity", AwsIdentity, GcpIdentity, AzureIdentity)
 
 Choices = Mapping[str, Sequence[str]]  # for each name in a template, the values given by `--set`
 
 WARN_AT_FRACTION = 0.8  # of a cloud's limit
+
+
+class CannotTrust(Exception):
+    """The cloud cannot hold the exact trust. Nothing wider is ever written in its place."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,7 @@ class DeclaredIdentity(Generic[CloudIdentity]):
     @property
     def required_variables(self) -> list[str]:
         """The variables that must have values. A subject pattern covers those in the workload's name."""
-        return placeholders(self.resource) if _has_subject_patterns(self.identity) else self.variables
+        return placeholders(self.resource) if _jwt_names_role(self.identity) else self.variables
 
     def fill(self, values: Mapping[str, str]) -> TrustTarget[CloudIdentity]:
         """Raises `Refusal` for a value that the broker would also refuse in a request."""
@@ -90,12 +97,15 @@ class TrustSelection(Generic[CloudIdentity]):
     other_sts: list[DeclaredIdentity[CloudIdentity]] = field(
         default_factory=list
     )  # skipped: it has an sts_endpoint
+    not_admitted: list[DeclaredIdentity[CloudIdentity]] = field(default_factory=list)  # skipped
     unused: set[str] = field(default_factory=set)  # names given to `--set` that no template uses
 
     def omissions(self) -> Iterator[str]:
         for declared in self.missing_values:
             flags = " ".join(f"--set {name}=VALUE" for name in declared.required_variables)
             yield f"{declared.workload}/{declared.name} is left out, since it is a template: give {flags}"
+        for declared in self.not_admitted:
+            yield f"{declared.workload}/{declared.name} is left out: its rules admit none of the --set values"
         for declared in self.other_sts:
             yield f"{declared.workload}/{declared.name} is left out: set up its trust at its sts_endpoint"
         for name in sorted(self.unused):
@@ -110,7 +120,12 @@ def _declared_in(policy: Policy, kind: type[CloudIdentity]) -> Iterator[Declared
 
 
 def select(policy: Policy, kind: type[CloudIdentity], choices: Choices) -> TrustSelection[CloudIdentity]:
-    """A template gets a target for each combination of the values chosen for its variables."""
+    """A template gets a target for each combination of the chosen values that its rules admit.
+
+    Raises `Refusal` for a value that no rule admits.
+    """
+    tried: set[tuple[str, str]] = set()
+    admitted: set[tuple[str, str]] = set()
     selection: TrustSelection[CloudIdentity] = TrustSelection(unused=set(choices))
     for declared in _declared_in(policy, kind):
         if isinstance(declared.identity, AwsIdentity) and declared.identity.sts_endpoint:
@@ -121,9 +136,43 @@ def select(policy: Policy, kind: type[CloudIdentity], choices: Choices) -> Trust
         if not set(declared.required_variables) <= set(chosen):
             selection.missing_values.append(declared)
             continue
-        for values in product(*(choices[name] for name in chosen)):
-            selection.targets.append(declared.fill(dict(zip(chosen, values, strict=True))))
+        before = len(selection.targets)
+        for combination in product(*(choices[name] for name in chosen)):
+            values = dict(zip(chosen, combination, strict=True))
+            target = declared.fill(values)
+            tried.update(values.items())
+            if not values or _is_given(policy, declared, values):
+                admitted.update(values.items())
+                selection.targets.append(target)
+        if len(selection.targets) == before:
+            selection.not_admitted.append(declared)
+    if refused := sorted(tried - admitted):
+        pairs = ", ".join(f"{name}={value}" for name, value in refused)
+        message = f"no rule admits a caller with {pairs} and the other values"
+        raise Refusal(Code.INVALID_REQUEST, f"{message}: leave that out, or change the policy first")
     return selection
+
+
+def _is_given(policy: Policy, declared: DeclaredIdentity[CloudIdentity], values: Mapping[str, str]) -> bool:
+    """Whether the policy gives the identity to a caller with `values`. Raises `Refusal` if no trust fits."""
+    workload, identity = declared.workload, declared.identity
+    if not (groups := callers_with(policy, workload, values)):
+        return False
+    refuse_capitals(policy, workload, identity, groups[0].source_name, values)
+    if _jwt_names_role(identity) or identity.broker_enforced_setting or identity.shared:
+        return True
+    # The cloud sees only the subject, so every caller that has this subject must have these values.
+    in_subject = {name: values[name] for name in placeholders(workload)}
+    for callers in callers_with(policy, workload, in_subject):
+        for name in sorted(values.keys() - in_subject.keys()):
+            if callers.pinned(name) != values[name]:
+                message = (
+                    f"callers of {workload} that differ in ${{{name}}} have one subject, so each could use "
+                    f"the other's {declared.resource}"
+                )
+                fix = f"put ${{{name}}} in the workload's name, or set `shared: true` on {declared.name}"
+                raise Refusal(Code.INVALID_REQUEST, f"{message}: {fix}")
+    return True
 
 
 def name_parts(text: str, *hashed_only: str) -> list[str]:
@@ -135,15 +184,21 @@ def name_parts(text: str, *hashed_only: str) -> list[str]:
     return [*re.findall("[A-Za-z0-9]+", text[-80:]), digest]
 
 
-def limit_warning(what: str, used: int, most: int, unit: str, advice: str) -> list[str]:
+def limit_warning(
+    what: str, used: int, most: int, unit: str, advice: str, *, quota: bool = False
+) -> list[str]:
+    """Raises `CannotTrust` past the limit, unless the cloud will raise that `quota` for whoever asks."""
     if used < most * WARN_AT_FRACTION:
         return []
     where = "over" if used > most else "close to"
-    return [f"{what} has {used} {unit}, {where} the limit of {most}: {advice}"]
+    message = f"{what} has {used} {unit}, {where} the limit of {most}: {advice}"
+    if used > most and not quota:
+        raise CannotTrust(message)
+    return [message]
 
 
-def _has_subject_patterns(identity: CloudIdentity) -> bool:
-    """Whether its cloud can trust every subject that matches a pattern."""
+def _jwt_names_role(identity: CloudIdentity) -> bool:
+    """Whether its cloud holds a JWT to the role that it names. Only then is a subject pattern safe."""
     match identity:
         case AwsIdentity():
             return True

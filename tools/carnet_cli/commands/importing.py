@@ -11,6 +11,7 @@ from carnet_authoring.importing.manifests import read_manifests
 from carnet_authoring.importing.outputs import annotations_of, files_of
 from carnet_authoring.importing.plan import ImportOptions, ImportPlan, check_options, plan_import
 from carnet_authoring.starter import EXAMPLE_DOMAIN
+from carnet_authoring.trust.targets import CannotTrust
 from carnet_cli.options import Json, broker_url, refusal_is_misuse
 from carnet_cli.output import print_json, print_table, say, warn
 
@@ -96,11 +97,11 @@ def import_manifests(
         raise Misuse(f"{output_dir} is not empty: remove it, or give another --output-dir")
 
     plan = plan_import(read_manifests(files), options)
-    written = (
-        files_of(plan, issuer, terraform=output is RoleFormat.TERRAFORM, providers=providers)
-        if plan.entries
-        else {}
-    )
+    terraform = output is RoleFormat.TERRAFORM
+    try:
+        written = files_of(plan, issuer, terraform=terraform, providers=providers) if plan.entries else {}
+    except CannotTrust as error:
+        raise CommandError(f"{error}. Nothing was written: import the manifests in parts") from None
     for path, text in written.items():
         (output_dir / path).parent.mkdir(parents=True, exist_ok=True)
         (output_dir / path).write_text(text, encoding="utf-8")

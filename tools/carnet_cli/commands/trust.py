@@ -1,6 +1,8 @@
 """`carnet trust`: the configuration that makes a cloud accept Carnet's tokens."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +14,7 @@ from carnet.identities.gcp import GcpIdentity
 from carnet_agent.commands.failures import CommandError, Misuse
 from carnet_authoring.policy_file import load_policy
 from carnet_authoring.trust.generate import TrustFile, TrustFormat, aws_file, azure_file, gcp_file
+from carnet_authoring.trust.targets import CannotTrust
 from carnet_cli.options import broker_url, refusal_is_misuse
 from carnet_cli.output import warn
 from carnet_cli.template_values import TemplateValues, select_identities
@@ -61,7 +64,7 @@ def aws(
     """
     issuer = broker_url("--issuer", issuer)
     selection = select_identities(load_policy(policy).policy, AwsIdentity, values)
-    with refusal_is_misuse("--only: "):
+    with _generating():
         file = aws_file(
             selection, issuer, only or [], TrustFormat.JSON if as_json else output, providers=providers
         )
@@ -84,7 +87,7 @@ def gcp(
     as_json = _wants_json(output, as_json)
     issuer = broker_url("--issuer", issuer)
     selection = select_identities(load_policy(policy).policy, GcpIdentity, values)
-    with refusal_is_misuse("--only: "):
+    with _generating():
         file = gcp_file(selection, issuer, only or [], as_json=as_json)
     _print(file)
 
@@ -105,9 +108,18 @@ def azure(
     as_json = _wants_json(output, as_json)
     issuer = broker_url("--issuer", issuer)
     selection = select_identities(load_policy(policy).policy, AzureIdentity, values)
-    with refusal_is_misuse("--only: "):
+    with _generating():
         file = azure_file(selection, issuer, only or [], as_json=as_json)
     _print(file)
+
+
+@contextmanager
+def _generating() -> Iterator[None]:
+    try:
+        with refusal_is_misuse("--only: "):
+            yield
+    except CannotTrust as error:
+        raise CommandError(str(error)) from None
 
 
 def _wants_json(output: TrustFormat, as_json: bool) -> bool:

@@ -15,7 +15,6 @@ from carnet.identities.gcp import GcpIdentity
 from carnet_authoring.trust.gcp import (
     IMPERSONATOR,
     SUBJECT_IN,
-    SUBJECT_STARTS,
     GcpProvider,
     GcpServiceAccount,
     gcp_trust,
@@ -196,9 +195,7 @@ def _check_provider(provider: GcpProvider, token: VerifiedToken) -> None:
 
 
 def _condition_holds(condition: str, subject: str) -> bool:
-    """Evaluates the two CEL expressions that `carnet trust` writes. Any other expression is false."""
+    """Evaluates the CEL expression that `carnet trust` writes. Any other expression is false."""
     if condition.startswith(SUBJECT_IN):
         return subject in json.loads(condition.removeprefix(SUBJECT_IN))
-    if condition.startswith(SUBJECT_STARTS):
-        return subject.startswith(json.loads(condition.removeprefix(SUBJECT_STARTS).strip("()")))
     return not condition

@@ -22,7 +22,9 @@ from carnet.common.urls import plain_url
 from carnet.identities.base import BaseIdentity
 from carnet.identities.claims import JwtContents, check_claims_size
 from carnet.identities.facts import (
+    NEVER_NULL,
     SPIFFE_SUBJECT_LIMIT,
+    ChosenAudience,
     DirectSdk,
     ExclusiveName,
     IdentityFacts,
@@ -78,15 +80,19 @@ class AwsIdentity(BaseIdentity, tag="aws", kw_only=True):
     role_arn: Annotated[str, described("The IAM role to assume. Its name may hold ${attribute}.")]
     region: Annotated[str | None, described("The region whose STS to call. By default, the broker's.")] = None
     session_tags: Annotated[
-        dict[str, str], described("Tags for the session, up to 50. A value may hold ${attribute}.")
+        dict[str, str],
+        described("Tags for the session, up to 50. A value may hold ${attribute}."),
+        NEVER_NULL,
     ] = {}
     source_identity: Annotated[
         str | None,
         described("The session's source identity, as CloudTrail shows it. It may hold ${attribute}."),
+        NEVER_NULL,
     ] = None
     session_policy: Annotated[
         str | dict[str, Any] | None,
         described("An IAM policy that narrows the session, as a mapping or as JSON text."),
+        NEVER_NULL,
     ] = None
     sts_endpoint: Annotated[
         str | None,
@@ -98,7 +104,9 @@ class AwsIdentity(BaseIdentity, tag="aws", kw_only=True):
         formats=(OutputFormat.JWT, OutputFormat.CREDENTIAL, OutputFormat.AWS_CREDENTIALS),
         output_kind=OutputKind.AWS_PROFILE,
         subject_limit=SPIFFE_SUBJECT_LIMIT,
-        token_service=TokenService("AWS STS", AWS_AUDIENCE),
+        token_service=TokenService(
+            "AWS STS", AWS_AUDIENCE, r"sts(-fips)?\.([a-z0-9-]+\.)?(amazonaws\.|api\.aws)"
+        ),
     )
 
     def render(self, values: Values) -> Self:
@@ -139,6 +147,12 @@ class AwsIdentity(BaseIdentity, tag="aws", kw_only=True):
         account = _ACCOUNT.match(self.role_arn)
         scope = account[0] if account else self._store or ""
         return [ExclusiveName(("role_arn",), _ROLES, scope, self.role_arn.rpartition("/")[2])]
+
+    @property
+    def chosen_audience(self) -> ChosenAudience | None:
+        if self.sts_endpoint is None or self.audience == AWS_AUDIENCE:  # `check` reports the second
+            return None
+        return ChosenAudience(self.audience, self._store)
 
     @property
     def role(self) -> str:
@@ -198,9 +212,11 @@ class AwsIdentity(BaseIdentity, tag="aws", kw_only=True):
 
     @property
     def _store(self) -> str | None:
-        """The host of `sts_endpoint`."""
+        """The host and port of `sts_endpoint`."""
         with suppress(ValueError):
-            return self.sts_endpoint and urlsplit(self.sts_endpoint).hostname
+            return self.sts_endpoint and urlsplit(self.sts_endpoint).netloc.rpartition("@")[
+                2
+            ].lower().removesuffix(":443")
         return None
 
     @property

@@ -13,6 +13,7 @@ from carnet.identities.base import BaseIdentity
 from carnet.identities.claims import JwtContents
 from carnet.identities.facts import (
     CARNET_TTL_LIMITS,
+    NEVER_NULL,
     IdentityFacts,
     OutputFormat,
     OutputKind,
@@ -23,6 +24,10 @@ from carnet.identities.facts import (
 from carnet.identities.template_checks import TemplateChecker
 
 ENTRA_AUDIENCE = "api://AzureADTokenExchange"
+DEFAULT_SCOPE = "https://management.azure.com/.default"
+
+# National clouds add to the name, as in AzureADTokenExchangeUSGov. The GUID is that application's id.
+_AUDIENCES = "azureadtokenexchange|fb60f99c-7a34-4190-8149-302f77469936"
 
 _GUID = "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _TENANT = Syntax(rf"{_GUID}|[a-zA-Z0-9-]+(\.[a-zA-Z0-9-]+)+", "the directory's GUID or one of its domains")
@@ -36,19 +41,21 @@ class AzureIdentity(BaseIdentity, tag="azure", kw_only=True):
 
     tenant_id: Annotated[str, described("The Entra directory's GUID, or one of its domains.")]
     client_id: Annotated[str, described("The GUID of the application or managed identity.")]
-    scope: Annotated[str, described("The resource that the access token is for, followed by /.default.")] = (
-        "https://management.azure.com/.default"
-    )
+    scope: Annotated[
+        str | None,
+        described("The one resource that its tokens are for, followed by /.default. It then gives no JWT."),
+        NEVER_NULL,
+    ] = None
 
     audience = ENTRA_AUDIENCE
     facts = IdentityFacts(
         formats=(OutputFormat.JWT, OutputFormat.CREDENTIAL, OutputFormat.ACCESS_TOKEN),
         output_kind=OutputKind.AZURE_TOKEN_FILE,
         subject_limit=SubjectLimit("Entra", 600),
-        token_service=TokenService("Microsoft Entra", ENTRA_AUDIENCE),
+        token_service=TokenService("Microsoft Entra", ENTRA_AUDIENCE, _AUDIENCES),
     )
-    broker_enforced_setting = None
     aws_role = None
+    chosen_audience = None
     exclusive_names = ()
     ttl_limits = CARNET_TTL_LIMITS
 
@@ -61,6 +68,15 @@ class AzureIdentity(BaseIdentity, tag="azure", kw_only=True):
         return JwtContents(self.audience, self.ttl_seconds, {})
 
     @property
+    def broker_enforced_setting(self) -> str | None:
+        return None if self.scope is None else "scope"
+
+    @property
+    def token_scope(self) -> str:
+        """What Carnet asks Entra for."""
+        return DEFAULT_SCOPE if self.scope is None else self.scope
+
+    @property
     def targets(self) -> Sequence[TargetName]:
         return [TargetName(self.client_id, ignores_case=True)]
 
@@ -71,12 +87,12 @@ class AzureIdentity(BaseIdentity, tag="azure", kw_only=True):
     @property
     def longest_life(self) -> int:
         """Entra chooses the access token's lifetime, which can be a day."""
-        return self.ttl_seconds + DAY
+        return DAY + (0 if self.broker_enforced_setting else self.ttl_seconds)
 
     def check(self, path: DataPath, templates: TemplateChecker) -> Problems:
         yield from check_syntax((*path, "tenant_id"), self.tenant_id, _TENANT, "a tenant")
         yield from check_syntax((*path, "client_id"), self.client_id, _CLIENT, "a client id")
-        yield from check_syntax((*path, "scope"), self.scope, _SCOPE, "a scope that Entra takes")
+        yield from check_syntax((*path, "scope"), self.token_scope, _SCOPE, "a scope that Entra takes")
 
     def direct_sdk(self, broker: str, name: str) -> None:
         return None

@@ -18,7 +18,14 @@ from carnet.common.problems import DataPath, Problems
 from carnet.common.schema import Strict, described
 from carnet.common.templates import Values
 from carnet.identities.claims import CertificateContents, JwtContents
-from carnet.identities.facts import DirectSdk, ExclusiveName, IdentityFacts, TargetName, TtlLimits
+from carnet.identities.facts import (
+    ChosenAudience,
+    DirectSdk,
+    ExclusiveName,
+    IdentityFacts,
+    TargetName,
+    TtlLimits,
+)
 from carnet.identities.template_checks import TemplateChecker
 
 
@@ -65,6 +72,11 @@ class BaseIdentity(Strict, kw_only=True):
     @abstractmethod
     def exclusive_names(self) -> Sequence[ExclusiveName]:
         """Its role, service account or DNS names, as they are compared between workloads."""
+
+    @property
+    @abstractmethod
+    def chosen_audience(self) -> ChosenAudience | None:
+        """The audience of its JWT, if the policy chooses that."""
 
     @property
     @abstractmethod

@@ -4,9 +4,14 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
+from msgspec import Meta
+
 from carnet.common.limits import MAX_TTL
 from carnet.common.names import MAX_SPIFFE_ID
 from carnet.common.schema import Frozen
+
+# For a setting in which YAML's null is a slip: it would become the text "null", or drop a restriction.
+NEVER_NULL = Meta(extra={"never_null": True})
 
 
 class OutputFormat(Enum):
@@ -43,6 +48,14 @@ class TokenService(NamedTuple):
 
     name: str
     audience: str  # what the `aud` of a JWT for it starts with
+    spellings: str  # a pattern for the start of each `aud` that it may take, in lower case with no scheme
+
+
+class ChosenAudience(NamedTuple):
+    """An `aud` that the policy gives, where the identity's type does not fix it."""
+
+    audience: str
+    sts: str | None  # the host and port of the STS that exchanges the JWT, if there is one
 
 
 class IdentityFacts(Frozen, kw_only=True):

@@ -19,6 +19,7 @@ from carnet.identities.base import BaseIdentity
 from carnet.identities.claims import JwtContents
 from carnet.identities.facts import (
     CARNET_TTL_LIMITS,
+    NEVER_NULL,
     DirectSdk,
     ExclusiveName,
     IdentityFacts,
@@ -61,17 +62,20 @@ class GcpIdentity(BaseIdentity, tag="gcp", kw_only=True):
         str, described("projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/ID")
     ]
     service_account: Annotated[
-        str | None, described("The service account to impersonate. The part before @ may hold ${attribute}.")
+        str | None,
+        described("The service account to impersonate. The part before @ may hold ${attribute}."),
+        NEVER_NULL,
     ] = None
-    scopes: Annotated[list[str], described("OAuth scopes that narrow the access token.")] = []
+    scopes: Annotated[list[str], described("OAuth scopes that narrow the access token."), NEVER_NULL] = []
 
     facts = IdentityFacts(
         formats=(OutputFormat.JWT, OutputFormat.CREDENTIAL, OutputFormat.ACCESS_TOKEN),
         output_kind=OutputKind.GOOGLE_CREDENTIALS,
         subject_limit=SubjectLimit("Google", 127),
-        token_service=TokenService("Google STS", _AUDIENCE_PREFIX),
+        token_service=TokenService("Google STS", _AUDIENCE_PREFIX, r"iam\.googleapis\.com/"),
     )
     aws_role = None
+    chosen_audience = None
 
     @property
     def audience(self) -> str:

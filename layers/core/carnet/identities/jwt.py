@@ -17,7 +17,9 @@ from carnet.identities.base import BaseIdentity
 from carnet.identities.claims import JwtContents, OwnClaims, check_claims_size
 from carnet.identities.facts import (
     CARNET_TTL_LIMITS,
+    NEVER_NULL,
     SPIFFE_SUBJECT_LIMIT,
+    ChosenAudience,
     IdentityFacts,
     OutputFormat,
     OutputKind,
@@ -34,7 +36,9 @@ class JwtIdentity(BaseIdentity, tag="jwt", kw_only=True):
 
     audience: Annotated[str, described("The `aud` of the JWT: who will read it.")]
     claims: Annotated[
-        dict[str, str | list[str]], described("More claims for the JWT. A value may hold ${attribute}.")
+        dict[str, str | list[str]],
+        described("More claims for the JWT. A value may hold ${attribute}."),
+        NEVER_NULL,
     ] = {}
 
     facts = IdentityFacts(
@@ -61,6 +65,10 @@ class JwtIdentity(BaseIdentity, tag="jwt", kw_only=True):
     @property
     def targets(self) -> Sequence[TargetName]:
         return [TargetName(self.audience, ignores_case=False)]
+
+    @property
+    def chosen_audience(self) -> ChosenAudience:
+        return ChosenAudience(self.audience, sts=None)
 
     @property
     def longest_life(self) -> int:

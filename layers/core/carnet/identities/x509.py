@@ -14,6 +14,7 @@ from carnet.identities.base import BaseIdentity
 from carnet.identities.claims import CertificateContents
 from carnet.identities.facts import (
     CARNET_TTL_LIMITS,
+    NEVER_NULL,
     SPIFFE_SUBJECT_LIMIT,
     ExclusiveName,
     IdentityFacts,
@@ -34,7 +35,7 @@ class X509Identity(BaseIdentity, tag="x509", kw_only=True):
     """A certificate for the key in the caller's CSR."""
 
     dns_names: Annotated[
-        list[str], described("DNS names for the certificate. A name may hold ${attribute}.")
+        list[str], described("DNS names for the certificate. A name may hold ${attribute}."), NEVER_NULL
     ] = []
 
     facts = IdentityFacts(
@@ -46,6 +47,7 @@ class X509Identity(BaseIdentity, tag="x509", kw_only=True):
     broker_enforced_setting = None
     role = None
     aws_role = None
+    chosen_audience = None
     ttl_limits = CARNET_TTL_LIMITS
 
     def render(self, values: Values) -> Self:

@@ -34,16 +34,16 @@ def entra_token(
     request = {
         "grant_type": "client_credentials",
         "client_id": identity.client_id,
-        "scope": identity.scope,
+        "scope": identity.token_scope,
         "client_assertion_type": JWT_ASSERTION,
         "client_assertion": jwt,
     }
     token = Endpoint(ENTRA, url, _as_failure, settings.cloud_ca_pem).post_form(request, deadline)
-    return bearer(token.access_token, identity.scope, now + token.expires_in)
+    return bearer(token.access_token, identity.token_scope, now + token.expires_in)
 
 
 def entra_sdk_settings(identity: AzureIdentity) -> dict[str, str]:
-    return {"tenant_id": identity.tenant_id, "client_id": identity.client_id, "scope": identity.scope}
+    return {"tenant_id": identity.tenant_id, "client_id": identity.client_id, "scope": identity.token_scope}
 
 
 def _as_failure(reply: Reply) -> Failure:

@@ -3,10 +3,8 @@
 from carnet.common.durations import format_duration
 from carnet.common.errors import quoted
 from carnet.common.limits import HOUR
-from carnet.common.problems import DataPath, Problem, Problems, warning
+from carnet.common.problems import DataPath, Problem, Problems
 from carnet.identities.base import BaseIdentity
-from carnet.identities.claims import JwtContents
-from carnet.identities.registry import TOKEN_SERVICES
 from carnet.identities.template_checks import TemplateChecker
 
 
@@ -20,8 +18,6 @@ def check_identity(
             f"the subject takes at least {subject_length} bytes, and {limit.set_by} allows {limit.length}"
         )
         yield Problem(path, f"{message}: shorten the name of the workload or of the identity")
-    if identity.facts.token_service is None and identity.valid_ttl_seconds:
-        yield from _check_not_for_a_cloud((*path, "audience"), identity)
     yield from identity.check(path, templates)
 
 
@@ -38,11 +34,3 @@ def _check_ttl(path: DataPath, identity: BaseIdentity) -> Problems:
         yield Problem(
             path, f"{identity.ttl} is out of range, since {set_by} allows {allowed}: choose within that"
         )
-
-
-def _check_not_for_a_cloud(path: DataPath, identity: BaseIdentity) -> Problems:
-    if isinstance(contents := identity.contents, JwtContents):
-        for type_name, service in TOKEN_SERVICES.items():
-            if contents.audience.removeprefix("https:").startswith(service.audience):
-                message = "this token is for a cloud, but gets none of that cloud's checks and limits"
-                yield warning(path, f"{message}: use `type: {type_name}`")

@@ -12,6 +12,7 @@ from carnet.policy.checks.callers import callers_of
 from carnet.policy.checks.collisions import Name, check_collisions
 from carnet.policy.checks.conditions import Sources, check_exception, check_may_lack, check_where
 from carnet.policy.checks.identities import check_identity
+from carnet.policy.checks.identity_audiences import check_identity_audiences
 from carnet.policy.checks.sources import unknown_source
 from carnet.policy.checks.targets import check_targets
 from carnet.policy.model import Policy, Rule, Workload
@@ -49,6 +50,7 @@ def check_workloads(policy: Policy) -> Problems:
         yield from _check_values_used(workload, templates)
     yield from check_collisions(all_names)
     yield from check_targets(policy)
+    yield from check_identity_audiences(policy)
 
 
 def _check_values_used(workload: Workload, templates: TemplateChecker) -> Problems:

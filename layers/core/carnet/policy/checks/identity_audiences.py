@@ -1,0 +1,43 @@
+"""A JWT whose audience the policy chooses must not be good at a cloud, or at another identity's STS."""
+
+import re
+from collections.abc import Iterator
+
+from carnet.common.errors import quoted
+from carnet.common.problems import DataPath, Problem, Problems
+from carnet.identities.facts import ChosenAudience
+from carnet.identities.registry import TOKEN_SERVICES
+from carnet.policy.model import Policy
+
+_SCHEME = re.compile(r"\A([a-z]+:)?//")
+
+
+def check_identity_audiences(policy: Policy) -> Problems:
+    chosen = list(_chosen_in(policy))
+    stores = {one.audience: one.sts for _, one in reversed(chosen) if one.sts}
+    clouds = {audience: _cloud_of(audience) for audience in {one.audience for _, one in chosen}}
+    for path, (audience, sts) in chosen:
+        if type_name := clouds[audience]:
+            cloud = TOKEN_SERVICES[type_name].name
+            if sts:
+                message = f"this endpoint would get tokens that are good at {cloud}"
+                yield Problem(path, f"{message}: give it an `audience` of its own")
+            else:
+                message = f"this token is good at {cloud}, but gets none of that cloud's checks and limits"
+                yield Problem(path, f"{message}: use `type: {type_name}`")
+        elif (store := stores.get(audience, sts)) != sts:
+            message = f"this token is also good at the STS on {quoted(store)}, which has the same audience"
+            yield Problem(path, f"{message}: give each an `audience` of its own")
+
+
+def _chosen_in(policy: Policy) -> Iterator[tuple[DataPath, ChosenAudience]]:
+    for workload, declared in policy.workloads.items():
+        for name, identity in declared.identities.items():
+            if chosen := identity.chosen_audience:
+                yield ("workloads", workload, "identities", name, "audience"), chosen
+
+
+def _cloud_of(audience: str) -> str | None:
+    """The type of identity whose cloud may take this audience."""
+    bare = _SCHEME.sub("", audience.lower())
+    return next((name for name, one in TOKEN_SERVICES.items() if re.match(one.spellings, bare)), None)

@@ -1,0 +1,222 @@
+"""Templated targets, audiences and nulls: what `policy check` refuses, each beside what it accepts."""
+
+import json
+
+import pytest
+
+from carnet.policy.checks import targets
+from tests.support.outcomes import outcome
+from tests.support.policies import GUID, PROVIDER, ROLE, errors_of
+
+SOURCES = {
+    "prod": {"type": "nomad", "issuer": "https://prod.example", "audience": "carnet"},
+    "lab": {"type": "nomad", "issuer": "https://lab.example", "audience": "carnet"},
+    "gitlab": {"type": "gitlab", "audience": "carnet"},
+}
+BOTH = ["prod", "lab"]
+APPS, BY_SOURCE = "apps/${namespace}/${job}", "apps/${source}/${namespace}/${job}"
+RUN = "${allocation}.internal"
+
+
+def rule(source="prod", **where):
+    return {"source": source, "where": where or {"namespace": {"glob": "*"}}}
+
+
+def role(name, prefix=ROLE, **more):
+    return {"type": "aws", "role_arn": f"{prefix}/{name}", **more}
+
+
+def dns(*names):
+    return {"type": "x509", "dns_names": names}
+
+
+def account(name, project="fern"):
+    return {
+        "type": "gcp",
+        "provider": PROVIDER,
+        "service_account": f"{name}@{project}.iam.gserviceaccount.com",
+    }
+
+
+def jwt(audience, **more):
+    return {"type": "jwt", "audience": audience, **more}
+
+
+def store(audience, endpoint="https://minio.example"):
+    return role("x", "arn:minio:iam:::role", sts_endpoint=endpoint, audience=audience)
+
+
+def one(name, identity, *rules, **more):
+    return {name: {"match": rules or [rule()], "identities": {"it": identity}, **more}}
+
+
+def text_of(workloads, sources=SOURCES):
+    policy = {"version": 1, "trust_domain": "fern.example", "sources": sources, "workloads": workloads}
+    return json.dumps(policy, indent=1)
+
+
+def two_roles(first, second):
+    identities = {"a": role(first), "b": role(second)}
+    return {"apps/${job}": {"match": [rule()], "identities": identities}}
+
+
+JOBS = one("apps/${job}", role("${job}"))
+LEDGER = rule(namespace="books", job="ledger")
+
+# The words of the refusal, a policy that gets it, and the nearest one that loads.
+CASES = {
+    "a value is left out": (
+        "differ in ${namespace}",
+        one(APPS, role("${job}")),
+        one(APPS, role("${namespace}@${job}")),
+    ),
+    "shared": ("`shared: true`", one(APPS, role("${job}")), one(APPS, role("${job}", shared=True))),
+    "a list pins nothing": (
+        "differ in ${namespace}",
+        one(APPS, account("app-${job}"), rule(namespace=["books", "lab"])),
+        one(APPS, account("app-${job}"), rule(namespace=["books"])),
+    ),
+    "rules pin different values": (
+        "differ in ${namespace}",
+        one(APPS, role("${job}"), LEDGER, rule(namespace="lab")),
+        one(APPS, role("${job}"), LEDGER, rule(namespace="lab", job={"glob": "lab-*"})),
+    ),
+    "two sources": (
+        "differ in ${source}",
+        one(BY_SOURCE, dns("${job}.${namespace}.internal"), rule(BOTH)),
+        one(BY_SOURCE, dns("${job}.${namespace}.${source}.internal"), rule(BOTH)),
+    ),
+    "a workload for each source": (
+        "'a/${job}/it' has too",
+        one("a/${job}", role("${job}")) | one("b/${job}", role("${job}"), rule("lab")),
+        one("a/${job}", role("${source}-${job}")) | one("b/${job}", role("${source}-${job}"), rule("lab")),
+    ),
+    "a run's id on two sources": (
+        "differ in ${namespace}",
+        one(APPS, dns(RUN), rule(BOTH), same_across_sources=True),
+        one(APPS, dns("${allocation}.${source}.internal"), rule(BOTH), same_across_sources=True),
+    ),
+    "a run's id in two workloads": (
+        "has too",
+        one("a", dns(RUN)) | one("b", dns(RUN), rule("lab")),
+        one("a", dns(RUN)) | one(APPS, dns(RUN)),
+    ),
+    "tasks in a name": ("differ in ${task}", one("a/${task}", dns(RUN)), one("a/${job}", dns(RUN))),
+    "tasks as workloads": (
+        "another task",
+        one("a", dns(RUN), rule(job="x", task="a")) | one("b", dns(RUN), rule(job="x", task="b")),
+        one("a", dns(RUN), rule(job="x", task="a")) | one("b", dns(RUN), rule(job="y", task="b")),
+    ),
+    "case in a list": (
+        "'Ledger' or 'ledger'",
+        one("a/${job}", role("${job}"), rule(job=["Ledger", {"glob": "l*"}])),
+        one("a/${job}", role("${job}"), rule(job=["Ledger", {"glob": "web*"}])),
+    ),
+    "a fixed role, in another case and path": (
+        "the role 'admin'",
+        JOBS | one("ops", role("ops/Admin", shared=True)),
+        JOBS | one("ops", role("ops/Admin", ROLE.replace("1111", "9999"))),
+    ),
+    "a glob keeps clear": (
+        "the role 'admin'",
+        one("a/${job}", role("${job}"), rule(job={"glob": "a*"})) | one("ops", role("admin")),
+        one("a/${job}", role("${job}"), rule(job={"glob": "app-*"})) | one("ops", role("admin")),
+    ),
+    "one start extends another": (
+        "service account 'team-1-x'",
+        one("a/${job}", account("team-${job}")) | one("b/${job}", account("team-1-${job}")),
+        one("a/${job}", account("team-10-${job}")) | one("b/${job}", account("team-1-${job}")),
+    ),
+    "a value is one label": (
+        "DNS name 'db.internal'",
+        one("a/${job}", dns("${job}.internal")) | one("db", dns("db.internal")),
+        one("a/${job}", dns("${job}.internal")) | one("db", dns("main.db.internal")),
+    ),
+    "a value outside the name may hold @": (
+        "has too",
+        one("a", role("${job}")) | one("b", role("x@y")),
+        JOBS | one("b", role("x@y")),
+    ),
+    "two roles of one template": (
+        "another caller gets",
+        two_roles("${job}", "${job}-admin"),
+        two_roles("${job}-user", "${job}-admin"),
+    ),
+    "a tag named as a branch": (
+        "`ref_type: branch`",
+        one("a", jwt("vault", claims={"ref": "${ref}"}), rule("gitlab", project_id="7")),
+        one("a", jwt("vault", claims={"ref": "${ref}"}), rule("gitlab", project_id="7", ref_type="branch")),
+    ),
+    "a store's audience": (
+        "also good at the STS",
+        one("a", store("minio")) | one("b", jwt("minio")),
+        one("a", store("minio")) | one("b", store("minio", "https://minio.example:443/")),
+    ),
+    "two stores": (
+        "also good at the STS",
+        one("a", store("s3")) | one("b", store("s3", "https://ceph.example")),
+        one("a", store("s3")) | one("b", store("ceph", "https://ceph.example")),
+    ),
+    **{
+        f"{audience} on {make.__name__}": ("good at", one("a", make(audience)), one("a", make("api://vault")))
+        for make in (jwt, store)
+        for audience in (
+            "https://sts.amazonaws.com",
+            "sts.amazonaws.com.cn",
+            f"//iam.googleapis.com/{PROVIDER}",
+            f"https://iam.googleapis.com/{PROVIDER}",
+            "api://AzureADTokenExchange",
+            "api://azureadtokenexchangeusgov",
+            "fb60f99c-7a34-4190-8149-302f77469936",
+        )
+    },
+    **{
+        f"null in {list(identity)[-1]}": (
+            "there is no value",
+            one("a", identity),
+            one("a", dict(list(identity.items())[:-1])),
+        )
+        for identity in (
+            role("a", session_tags={"note": None}),
+            role("a", source_identity=None),
+            role("a", session_policy=None),
+            jwt("vault", claims={"groups": ["a", None]}),
+            dns(None),
+            {"type": "gcp", "provider": PROVIDER, "scopes": [None]},
+            {"type": "azure", "tenant_id": GUID, "client_id": GUID, "scope": None},
+        )
+    },
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_refused_with_its_line_beside_a_control(cli, tmp_path, case):
+    words, refused, accepted = CASES[case]
+    path = tmp_path / "policy.yaml"
+    path.write_text(text_of(refused))
+    result = cli("policy", "check", path)
+    assert result.code == 1
+    assert words in result.text
+    assert "policy.yaml:" in result.text
+    path.write_text(text_of(accepted))
+    cli("policy", "check", path).ok()
+
+
+def test_a_capital_letter_gets_a_role_only_where_a_rule_spells_it_out(stack, platform):
+    rules = rule(job={"glob": "l*"}), rule(job="Web")
+    sources = {"prod": SOURCES["prod"] | {"issuer": platform.issuer}}
+    stack.apply(text_of(one("apps/${job}", role("${job}"), *rules), sources))
+    outcomes = [outcome(stack.exchange(platform.nomad(job=job), "it")) for job in ("ledger", "leDger", "Web")]
+    assert outcomes == ["ok", "invalid_attribute", "ok"]
+
+
+@pytest.mark.parametrize(
+    "template", ["n#-${job}.x", "${job}.n#.x", "${job}.${namespace}.x", "${allocation}.x"]
+)
+def test_many_templates_are_not_compared_pair_by_pair(monkeypatch, template):
+    monkeypatch.setattr(targets, "MAX_COMPARISONS", 0)
+    workloads = {}
+    for n in range(300):
+        where = rule(namespace={"glob": f"n{n}-*"})
+        workloads |= one(f"n{n}/${{job}}", dns(template.replace("#", str(n))), where)
+    assert errors_of(text_of(workloads)) == []
