@@ -374,7 +374,7 @@ Resources:
                   - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: [allocation#*, fetched#*]
+                    dynamodb:LeadingKeys: [allocation#*, fetched#*, proof#*]
               - Effect: Allow
                 Action: s3:GetObject
                 Resource: !Sub
@@ -471,7 +471,7 @@ Resources:
                   - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: [agent, agent-id#*, allocation#*, pushed#*, head#pushed, heartbeat#*, fetched#*]
+                    dynamodb:LeadingKeys: [agent, agent-id#*, allocation#*, pushed#*, head#pushed, heartbeat#*, fetched#*, cluster#*, evidence#*]
               - Effect: Allow
                 Action: s3:GetObject
                 Resource: !Sub
@@ -631,7 +631,7 @@ Resources:
                   - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: [head#policy, history, block, agent, agent-id#*, join#*, allocation#*, head#pushed]
+                    dynamodb:LeadingKeys: [head#policy, history, block, agent, agent-id#*, join#*, allocation#*, head#pushed, cluster#*]
               - Effect: Allow
                 Action: dynamodb:DeleteItem
                 Resource: !Sub
@@ -688,6 +688,10 @@ Resources:
     Type: AWS::ApiGatewayV2::Route
     Properties:
       {ApiId: !Ref Api, Target: !Sub "integrations/${AdminIntegration}", AuthorizationType: AWS_IAM, RouteKey: GET /v1/admin/sources}
+  SourcesResetRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      {ApiId: !Ref Api, Target: !Sub "integrations/${AdminIntegration}", AuthorizationType: AWS_IAM, RouteKey: POST /v1/admin/sources/reset}
   AllocationsRoute:
     Type: AWS::ApiGatewayV2::Route
     Properties:

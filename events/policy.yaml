@@ -5,11 +5,12 @@ trust_domain: fern.example
 sources:
   west: {type: nomad, issuer: "https://nomad.fern.example", audience: carnet}
   east: {type: nomad, issuer: "https://east.fern.example", audience: carnet, keys: {type: pushed}, reported_by: fleet}
-  shop: {type: kubernetes, issuer: "https://kube.fern.example", audience: carnet, keys: {type: pushed}, reported_by: fleet}
+  shop: {type: kubernetes, issuer: "https://kube.fern.example", audience: carnet, keys: {type: pushed}, reported_by: shop-bridge}
   hosts: {type: scheduler, attributes: [role]}
 
 attestors:
   fleet: {type: join_token}
+  shop-bridge: {type: join_token}
   hosts: {type: jwt, source: west, audience: carnet-agents, where: {namespace: payments, job: host}}
 
 workloads:

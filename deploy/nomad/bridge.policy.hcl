@@ -13,5 +13,10 @@ namespace "carnet" {
     path "carnet/bridge" {
       capabilities = ["read", "write"]
     }
+
+    # A random name for this region, by which the broker tells it from others.
+    path "carnet/cluster" {
+      capabilities = ["read", "write"]
+    }
   }
 }

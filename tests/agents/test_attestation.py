@@ -89,7 +89,12 @@ def test_an_agent_gets_identities_for_its_own_running_allocations_only(stack):
 
     missing = "allocation_not_found"
     assert outcomes(reply) == ["ok", missing, "allocation_stopped", missing, missing, missing, "ok", missing]
-    assert [call.name for call in calls] == ["dynamodb:BatchGetItem", "kms:Sign", "kms:Sign"]
+    assert [call.name for call in calls] == [
+        "dynamodb:BatchGetItem",
+        "dynamodb:PutItem",
+        "kms:Sign",
+        "kms:Sign",
+    ]
     claims = stack.verify(reply.json()["signed"][0]["token"], "vault.fern.example")
     assert (claims["sub"], claims["allocation"]) == ("spiffe://fern.example/payments/settle/vault", "new")
     [listed] = mine.allocations().json()["allocations"]
@@ -104,7 +109,9 @@ def test_only_an_agent_in_good_standing_can_make_a_batch_read_many_allocations(s
     def reads(asker):
         with stack.recording("exchange") as calls:
             asker.fetch(*(("hosts", f"a{number}", "vault") for number in range(50)))
-        return [json.dumps(call.params).count("allocation#") for call in calls if call.service == "dynamodb"]
+        return [
+            json.dumps(call.params).count("allocation#") for call in calls if call.operation == "BatchGetItem"
+        ]
 
     assert [reads(asker) for asker in (agent, agent, stranger)] == [[0, 50], [50], [0]]
     stack.cli("agents", "ban", agent.id).ok()

@@ -20,8 +20,9 @@ from carnet_agent.bridge.kubernetes.cluster import KubernetesCluster
 from carnet_agent.bridge.kubernetes.secret import SecretStore
 from tests.support.kube.front import tls_front
 from tests.support.kube.installation import MANIFESTS, PODS, RBAC, installed
-from tests.support.kube.kubelet import Kubelet
+from tests.support.kube.kubelet import CARNET, Kubelet
 from tests.support.kube.reviews import container, controller, pod
+from tests.support.peers.kube import start_kube
 from tests.support.peers.programs import TIMEOUT_SECONDS, Program, eventually
 from tests.support.peers.untimed_bridge import BOTH, RECONCILE_ONLY, RECONCILED, WATCH_ONLY, WATCHING
 
@@ -187,6 +188,28 @@ def test_a_direct_read_ends_only_what_is_certain(site, monkeypatch):
     assert cluster.has_ended(replace(view, attributes=attributes | {"pod": "gone"}))
     with time_machine.travel(time.time() + 100):
         assert cluster.has_ended(view)
+
+
+def test_another_clusters_keys_are_refused(site, tmp_path):
+    def shop():
+        [source] = [one for one in site.stack.cli("sources", "list", "--json").json if one["name"] == "shop"]
+        return source["cluster"], source["kids"]
+
+    before, workload = shop(), Workload(site, "of-the-right-cluster")
+    assert before[0] == f"kubernetes:{site.kube.get('/api/v1/namespaces/kube-system')['metadata']['uid']}"
+    with start_kube(tmp_path) as lab:
+        options = [
+            "--source=shop",
+            "--attestor=shop-bridge",
+            "--state-file=key",
+            f"--kubeconfig={lab.kubeconfig}",
+        ]
+        token = site.stack.cli("agents", "token", "shop-bridge").ok().out
+        env = {"CARNET_URL": site.stack.url, "CARNET_JOIN_TOKEN": token}
+        with Program(CARNET, "bridge", "kubernetes", *options, folder=tmp_path, env=env) as bridge:
+            bridge.wait_for_output("another cluster than this bridge's")
+            bridge.wait_for_output("nothing is reported")
+    assert (shop(), workload.answer()) == (before, "issued")
 
 
 def test_two_replicas_end_up_with_one_key(site):

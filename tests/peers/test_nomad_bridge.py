@@ -209,6 +209,27 @@ def test_tokens_work_after_nomad_rotates_its_keyring(stack, nomad, tmp_path):
         assert answer(stack, old) == "issued"
 
 
+def test_another_clusters_bridge_is_refused_until_a_reset(stack, nomad, tmp_path):
+    nomad.add_namespace("carnet")
+    with bridge_process(nomad, stack, tmp_path):
+        right = served_token(stack, nomad, start(nomad))
+    name = west(stack)["cluster"]
+    assert name.startswith("nomad:")
+
+    with start_nomad() as lab:
+        wrong = lab.token_of(start(lab))
+        # The same agent, first where there is no namespace for the cluster's name.
+        with bridge_process(lab, stack, tmp_path, until="carnet sources reset west"):
+            assert (answer(stack, right), answer(stack, wrong)) == ("issued", "unknown_key")
+        lab.add_namespace("carnet")
+        with bridge_process(lab, stack, tmp_path, until="another cluster than this bridge's"):
+            assert (answer(stack, right), answer(stack, wrong)) == ("issued", "unknown_key")
+            stack.cli("sources", "reset", "west").ok()
+            eventually(lambda: answer(stack, wrong) == "issued", "the new cluster's keys")
+        assert answer(stack, right) == "unknown_key"
+        assert west(stack)["cluster"] not in (name, None)
+
+
 def test_the_shipped_job_shares_one_key_and_survives_rescheduling(stack, nomad):
     def replicas():
         return [
@@ -245,7 +266,6 @@ assert sys.version_info[:2] == (3, 13)
 for change in [
     {},
     {"NOMAD_CACERT": "", "NOMAD_CAPATH": os.path.dirname(os.environ["NOMAD_CACERT"])},
-    {"NOMAD_CACERT": sys.argv[1], "NOMAD_SKIP_VERIFY": "true"},
     {"NOMAD_TLS_SERVER_NAME": "client.global.nomad"},
     {"NOMAD_CACERT": sys.argv[1]},
 ]:
@@ -280,7 +300,7 @@ def test_mutual_tls_with_an_old_ca_goes_direct_while_the_broker_is_behind_a_prox
         done = run("python3.13", "-B", "-c", ON_PYTHON_3_13, authority.file, env=nomad.environment | sources)
 
     *reached, wrong_name, wrong_authority, by_default = done.stdout.splitlines()
-    assert reached == ["['global']"] * 3
+    assert reached == ["['global']"] * 2
     assert "Hostname mismatch" in wrong_name
     assert "CERTIFICATE_VERIFY_FAILED" in wrong_authority
     assert "Missing Authority Key Identifier" in by_default

@@ -43,6 +43,9 @@ KINDS = {
     "fetched#": records.SourceKeys,
     "pushed#": records.SourceKeys,
     "heartbeat#": records.Heartbeat,
+    "cluster#": records.ClusterTie,
+    "evidence#": records.UsedEvidence,
+    "proof#": records.SpentProof,
 }
 FOLDERS = sorted(SNAPSHOTS.iterdir())
 each_snapshot = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

@@ -74,6 +74,7 @@ class Replay:
         assert [placed["id"] for placed in self.send("agents/own-allocations", host)["allocations"]] == [
             "db-1"
         ]
+        assert self.send("exchange/agent-identities", host)["rejections"] == []
         self.send("admin/allocations-stop")
         self.send("admin/agents-ban", AGENT_ID=host.id)
 
@@ -85,6 +86,7 @@ class Replay:
         assert self.send("agents/report", bridge)["accepted"] == 1
         self.send("agents/running-allocations", bridge)
         assert self.send("admin/agents-evict", AGENT_ID=bridge.id)["dropped_keys_of"] == ["east"]
+        self.send("admin/sources-reset")
 
     def workloads(self):
         self._platform.rotate()

@@ -71,7 +71,8 @@ def use(driver):
         evidence = platform.nomad(aud="nodes") if name == "nodes" else join_token(stack, attestor)
         assert one.attest(attestor, evidence).ok
     agents["hosts"].place("batch", "placed", job="settle")
-    assert agents["bridge"].push("east", platform.jwks).ok
+    assert agents["hosts"].fetch(("batch", "placed", "vault")).ok
+    assert agents["bridge"].push("east", platform.jwks, cluster="first").ok
     assert agents["bridge"].report("east", {"id": "reported", "status": "stopped"}).ok
     driver.do(admin("agents/ban", agent_id=agents["banned"].id))
     driver.do(admin("allocations/stop", source="west", id="stopped"))

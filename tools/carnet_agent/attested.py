@@ -84,9 +84,12 @@ class AttestedAgent:
         *,
         path: Mapping[str, str] | None = None,
         query: Mapping[str, str | None] | None = None,
+        cluster: str | None = None,
     ) -> Result:
+        """Signs a new proof for each request that it sends. `cluster` is the one that a bridge speaks for."""
+
         def send(state: _SavedKey) -> Result:
-            proof = partial(_proof, state.key, state.handle)
+            proof = partial(_proof, state.key, state.handle, cluster=cluster)
             return self.broker.call(route, body, authorize=proof, path=path, query=query)
 
         state = self._attested()
@@ -154,7 +157,9 @@ class AttestedAgent:
         self._store.save(msgspec.json.encode(state).decode(), first=first)
 
 
-def _proof(key: dict[str, str], handle: str | None, request: Outgoing) -> dict[str, str]:
+def _proof(
+    key: dict[str, str], handle: str | None, request: Outgoing, cluster: str | None = None
+) -> dict[str, str]:
     claims = {
         "htm": request.method,
         "htu": request.url,
@@ -162,6 +167,7 @@ def _proof(key: dict[str, str], handle: str | None, request: Outgoing) -> dict[s
         "jti": secrets.token_urlsafe(16),
         "bh": base64url_encode(hashlib.sha256(request.body).digest()).decode(),
         **({"sub": handle} if handle else {}),
+        **({"cluster": cluster} if cluster else {}),
     }
     header = {"typ": PROOF_TYPE, "jwk": {member: key[member] for member in ("kty", "crv", "x", "y")}}
     proof = jwt.encode(claims, jwt.PyJWK(key, "ES256").key, "ES256", header)

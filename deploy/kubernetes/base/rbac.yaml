@@ -9,6 +9,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
+  - apiGroups: [""]  # its uid tells this cluster from others
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
   - nonResourceURLs: [/openid/v1/jwks]
     verbs: [get]
 ---

@@ -14,7 +14,7 @@ from carnet.common.errors import Refusal, Unavailable
 from carnet.storage.head import RECHECK_INTERVAL
 from carnet_agent.attested import AttestedAgent, FileStore
 from carnet_agent.bridge import service
-from carnet_agent.bridge.cluster import ClusterError, ClusterListing
+from carnet_agent.bridge.cluster import ClusterError, ClusterListing, NameForbidden
 from carnet_agent.bridge.service import Bridge, BridgeIntervals, RepeatedTask
 from carnet_agent.client import Broker
 from tests.support.agents import join_token
@@ -27,9 +27,12 @@ QUICK = BridgeIntervals(key_check_seconds=0.05, reconcile_seconds=600, watch_res
 
 class MemoryCluster:
     def __init__(self, platform):
-        self.platform = platform
+        self.platform, self.name = platform, "first"
         self.live, self.ended, self.unlisted = set(), set(), set()
         self.events, self.read_directly, self.fault = SimpleQueue(), [], None
+
+    def read_name(self):
+        return self.name
 
     def read_jwks(self):
         return json.dumps(self.platform.jwks).encode()
@@ -140,6 +143,27 @@ def test_an_absence_counts_only_in_the_cluster_that_signed_the_token(harness, ca
     harness.bridge.reconcile()
     harness.bridge.send_stops()
     assert harness.answer("absent") == "allocation_stopped"
+
+
+@pytest.mark.parametrize(
+    "read_name", [{"return_value": "second"}, {"side_effect": NameForbidden("allow it")}]
+)
+def test_pointed_at_another_cluster_it_changes_nothing_until_a_reset(harness, caplog, read_name):
+    harness.bridge = Bridge(harness.cluster, harness.agent, "east", BridgeIntervals(wrong_cluster_seconds=0))
+    harness.bridge.push_changed_keys()
+    with Platform() as other:
+        harness.cluster.platform, harness.cluster.read_name = other, mock.Mock(**read_name)
+        harness.cluster.ended = {"kept"}
+        with pytest.raises(ClusterError, match="tied to another cluster"):
+            harness.bridge.reconcile()
+        harness.bridge.send_stops()
+        assert "carnet sources reset east" in caplog.text
+        harness.wait_for("kept", "ok")
+
+        harness.stack.cli("sources", "reset", "east").ok()
+        harness.bridge.push_changed_keys()
+        token = other.nomad(aud="east", iss=harness.platform.issuer)
+        until(lambda: harness.stack.exchange(token, "vault").ok)
 
 
 def test_stops_go_in_batches_once_and_outlast_an_outage(harness):

@@ -224,6 +224,7 @@ class RouteDriver:
         yield admin("agents/token", attestor="hosts", ttl=600)
         yield admin("agents/evict", agent_id=joined(self.stack, "hosts").id)
         yield admin("agents/ban", agent_id=joined(self.stack, "hosts").id)
+        yield admin("sources/reset", source="shop")
         yield admin("keys/rotate", kind="token", emergency=True)
         self.stack.clouds.forget_keys()
         keys = self.do(ApiCall("GET /v1/admin/keys"))["keys"]

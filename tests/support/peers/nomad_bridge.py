@@ -27,8 +27,16 @@ def deploy_bridge(nomad, stack):
     nomad.cli("acl", "policy", "apply", *attach)
     # An earlier test may have left its bridge's key, which this broker does not know.
     nomad.cli("var", "purge", "-namespace", "carnet", "carnet/bridge")
-    token = f"join_token={join_token(stack)}"
-    nomad.cli("var", "put", "-force", "-namespace", "carnet", "nomad/jobs/carnet-bridge", token)
+    nomad.cli(
+        "var",
+        "put",
+        "-force",
+        "-namespace",
+        "carnet",
+        "nomad/jobs/carnet-bridge",
+        "join_token=-",
+        input=f"{join_token(stack)}\n",
+    )
     return run_bridge_job(nomad, stack)
 
 
@@ -44,8 +52,10 @@ def run_bridge_job(nomad, stack):
 
 
 @contextmanager
-def bridge_process(nomad, stack, folder, finds_stops_by=untimed_bridge.BOTH, **environment):
-    """Outside the cluster, with its key in a file. Yields it once it has pushed the keys."""
+def bridge_process(
+    nomad, stack, folder, finds_stops_by=untimed_bridge.BOTH, until="pushed keys", **environment
+):
+    """Outside the cluster, with its key in a file. Yields it once it has logged `until`."""
     reader = nomad.token_with((DEPLOY / "bridge.policy.hcl").read_text())
     env = nomad.environment | {"NOMAD_TOKEN": reader} | environment
     if not (folder / "state.json").exists():
@@ -55,5 +65,5 @@ def bridge_process(nomad, stack, folder, finds_stops_by=untimed_bridge.BOTH, **e
     bridge = Program(*command, "bridge", "nomad", *options, folder=folder, env=env)
     bridge.log.unlink(missing_ok=True)
     with bridge:
-        bridge.wait_for_output("pushed keys")
+        bridge.wait_for_output(until)
         yield bridge

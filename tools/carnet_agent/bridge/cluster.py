@@ -23,8 +23,15 @@ class ClusterListing:
     ended: set[str]
 
 
+class NameForbidden(ClusterError):
+    """The bridge may not read its cluster's name. The message says what to allow."""
+
+
 class BridgedCluster(Protocol):
     """Several threads call these methods at once. Each method raises `ClusterError`."""
+
+    def read_name(self) -> str:
+        """What tells this cluster from all others, for as long as it exists. Raises `NameForbidden`."""
 
     def read_jwks(self) -> bytes:
         """The public keys that verify the cluster's tokens."""

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from carnet.api import routes
-from carnet.api.schemas.public import AllocationReport, Report
+from carnet.api.schemas.public import UNKNOWN_CLUSTER, AllocationReport, Report
 from carnet.authn.key_sets import KeySet
-from carnet.common.errors import Failure, Refusal, Unavailable
+from carnet.common.errors import Code, Failure, Refusal, Unavailable
 from carnet.common.limits import MAX_BATCH, MINUTE
 from carnet_agent.attested import AttestedAgent
-from carnet_agent.bridge.cluster import BridgedCluster
+from carnet_agent.bridge.cluster import BridgedCluster, ClusterError, NameForbidden
 from carnet_agent.client import Backoff
 
 log = logging.getLogger("carnet")
@@ -25,6 +25,7 @@ class BridgeIntervals:
     key_check_seconds: float = 2  # short, since a cluster can sign with a new key at once
     reconcile_seconds: float = MINUTE
     watch_restart_seconds: float = 1
+    wrong_cluster_seconds: float = 10  # between pushes that wait for an operator to reset the source
 
 
 class RepeatedTask(NamedTuple):
@@ -53,6 +54,8 @@ class Bridge:
         self._path = {"source": source}
 
         self._keys_lock = threading.Lock()
+        self._name: str | None = None  # the cluster's, as read for the last push
+        self._wrong_cluster_at: float | None = None  # when the last push was refused for that reason
         self._last_jwks: bytes | None = None
         self._last_push_result: str | None = None  # only a change is logged
         self._cluster_kids: set[str] = set()  # includes keys that the cluster has since removed
@@ -108,23 +111,30 @@ class Bridge:
         """Logs a refusal and does not raise it: stops are still reported for a source with fetched keys."""
         with self._keys_lock:  # without it, older keys could be pushed after newer ones
             jwks = self._cluster.read_jwks()
-            if jwks == self._last_jwks and not even_unchanged:
+            if jwks == self._last_jwks and not even_unchanged and not self._is_time_to_ask_again():
                 return
+            name = self._name_of_cluster_with(jwks)
             try:
-                reply = self._agent.call(routes.PUSH_KEYS, jwks, path=self._path)
+                reply = self._agent.call(routes.PUSH_KEYS, jwks, path=self._path, cluster=name)
             except Refusal as refusal:
+                self._wrong_cluster_at = time.monotonic() if refusal.code is Code.WRONG_CLUSTER else None
                 result = str(refusal.code)
                 if result != self._last_push_result:
                     log.warning("keys not taken: %s", refusal.message)
             else:
+                self._wrong_cluster_at = None
                 result = ", ".join(reply.kids)
                 if result != self._last_push_result:
                     log.info("pushed keys %s", result)
-            self._last_jwks, self._last_push_result = jwks, result
+            self._name, self._last_jwks, self._last_push_result = name, jwks, result
 
     def reconcile(self) -> None:
         """Compares the broker's running allocations with the cluster's, to find stops the watch missed."""
         listing = self._cluster.list_allocations()
+        # The broker drops keys when the agent that pushed them is evicted. And it may take this agent's
+        # reports only after a push.
+        self.push_changed_keys(even_unchanged=True)
+        self._require_right_cluster()
         with self._stops_lock:
             self._sent_stops &= listing.ended  # the cluster has deleted the others, and will not list them
         self._queue_stops(listing.ended)
@@ -141,9 +151,7 @@ class Bridge:
                 self._queue_stops([allocation.id], even_if_sent=True)
         self._warn_of_foreign_keys(foreign_kids)
         # The heartbeat follows the reads, so a bridge that cannot read its cluster sets off the alarm.
-        self._agent.call(routes.REPORT_ALLOCATIONS, Report([]), path=self._path)
-        # The broker drops keys when the agent that pushed them is evicted.
-        self.push_changed_keys(even_unchanged=True)
+        self._report(Report([]))
 
     def send_stops(self) -> None:
         """Reports the queued stops, even of allocations new to the broker: their tokens are still valid."""
@@ -152,11 +160,38 @@ class Bridge:
         for start in range(0, len(queued), MAX_BATCH):
             batch = queued[start : start + MAX_BATCH]
             report = Report([AllocationReport(allocation, "stopped") for allocation in batch])
-            self._agent.call(routes.REPORT_ALLOCATIONS, report, path=self._path)
+            self._report(report)
             with self._stops_lock:
                 self._unsent_stops.difference_update(batch)
                 self._sent_stops.update(batch)
             log.info("reported as stopped: %s", " ".join(batch))
+
+    def _name_of_cluster_with(self, jwks: bytes) -> str:
+        """The name is read for each push, since an address can come to lead to another cluster."""
+        try:
+            name = self._cluster.read_name()
+        except NameForbidden as forbidden:
+            name = UNKNOWN_CLUSTER
+            if self._name != name:
+                log.warning("the bridge can show its cluster only by keys, which change: %s", forbidden)
+        if self._cluster.read_jwks() != jwks:
+            raise ClusterError("the cluster's keys changed while its name was read")
+        return name
+
+    def _is_time_to_ask_again(self) -> bool:
+        since = self._wrong_cluster_at
+        return since is not None and time.monotonic() - since >= self._intervals.wrong_cluster_seconds
+
+    def _require_right_cluster(self) -> None:
+        """A report shows no keys, so the broker cannot always tell that it is another cluster's."""
+        if self._name is None:
+            self.push_changed_keys()
+        if self._wrong_cluster_at is not None:
+            raise ClusterError(f"nothing is reported while {self._source} is tied to another cluster")
+
+    def _report(self, report: Report) -> None:
+        self._require_right_cluster()
+        self._agent.call(routes.REPORT_ALLOCATIONS, report, path=self._path, cluster=self._name)
 
     def _warn_of_foreign_keys(self, kids: set[str]) -> None:
         if new_kids := kids - self._foreign_kids:

@@ -63,6 +63,7 @@ _STAGES_AND_FIXES: dict[str, tuple[str, str | None]] = {
     Code.AGENT_ID_REFUSED: ("agent", "change the attestor's `path`, so that the ID is this agent's alone"),
     Code.AGENT_BANNED: ("agent", "a ban is permanent: attest with new evidence"),
     Code.AGENT_MUST_REATTEST: ("agent", "the agent attests again by itself"),
+    Code.WRONG_CLUSTER: ("agent", "point the bridge at the source's cluster, or run `carnet sources reset`"),
     Code.NOT_REPORTER: ("agent", "attest with the attestor that the source's `reported_by` names"),
     Code.NOT_OPERATOR: ("operator", "add the caller to the stack's AdminPrincipals"),
 }

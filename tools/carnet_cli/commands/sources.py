@@ -1,17 +1,23 @@
 """`carnet sources`."""
 
 import time
+from typing import Annotated
 
 import typer
 
 from carnet.api import routes
+from carnet.api.schemas.admin import ResetSourceRequest
 from carnet_cli.operator import Operator
-from carnet_cli.options import Json, Url
-from carnet_cli.output import ago, print_json, print_table
+from carnet_cli.options import Json, Url, Yes
+from carnet_cli.output import ago, confirm, print_json, print_table, say
 
 group = typer.Typer(no_args_is_help=True, epilog="Example: carnet sources list")
 app = typer.Typer()
-app.add_typer(group, name="sources", help="Show the state of each source's keys and bridge.")
+app.add_typer(
+    group,
+    name="sources",
+    help="Show each source's keys and bridge, or untie its cluster.",
+)
 
 
 @group.command("list", epilog="Example: carnet sources list --json")
@@ -28,11 +34,28 @@ def list_sources(url: Url, as_json: Json = False) -> None:
             source.keys,
             _ago(source.keys_as_of) if source.keys not in (None, "inline") else None,
             _ago(source.reporter_seen_at) if source.reported_by else None,
+            source.cluster,
             ",".join(source.kids),
         )
         for source in sources
     ]
-    print_table(["name", "type", "keys", "keys got", "bridge heard", "key ids"], rows, empty="No sources.")
+    columns = ["name", "type", "keys", "keys got", "bridge heard", "cluster", "key ids"]
+    print_table(columns, rows, empty="No sources.")
+
+
+@group.command(epilog="Example: carnet sources reset west")
+def reset(
+    source: Annotated[str, typer.Argument(help="The source's name in the policy.")],
+    url: Url,
+    yes: Yes = False,
+) -> None:
+    """Untie a source from its cluster, and drop its pushed keys. Stop the old cluster's bridge first."""
+    confirm(f"Reset {source}? The next bridge that calls for it decides which cluster it is.", yes=yes)
+    done = Operator(url).call(routes.RESET_SOURCE, ResetSourceRequest(source))
+    say(f"{source} is no longer tied to {done.cluster or 'a cluster'}.")
+    if done.dropped_keys:
+        say("Dropped its keys, so its tokens are refused until the next push.")
+    say("The next bridge that calls ties it again: check its cluster with `carnet sources list`.")
 
 
 def _ago(moment: int | None) -> str:

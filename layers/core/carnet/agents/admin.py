@@ -1,4 +1,4 @@
-"""The operator's routes for agents: join tokens, the list, bans and evictions."""
+"""The operator's routes for agents: join tokens, the list, bans, evictions, and untying a source."""
 
 import secrets
 from typing import Literal
@@ -6,7 +6,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from carnet.agents.agent_ids import id_is_in_namespace, namespace
+from carnet.agents.cluster_ties import untied
 from carnet.agents.rules import handle_of
+from carnet.agents.tie_store import tie_items, tie_of
 from carnet.allocations.store import agents_by_id
 from carnet.api.operators import OperatorCall
 from carnet.api.schemas.admin import (
@@ -16,6 +18,8 @@ from carnet.api.schemas.admin import (
     AgentView,
     JoinTokenReply,
     JoinTokenRequest,
+    ResetSourceRequest,
+    SourceReset,
 )
 from carnet.common.durations import format_duration
 from carnet.common.errors import Code, Refusal, quoted
@@ -89,6 +93,30 @@ def _remove(call: OperatorCall, agent_id: str, status: Literal["banned", "evicte
         if not call.table.commit(*writes):
             return None
         return AgentRemoved(_view(policy, removed), sorted(pushes.keys() - kept.keys()))
+
+    return until_committed(attempt)
+
+
+def reset_source(call: OperatorCall, request: ResetSourceRequest) -> SourceReset:
+    """Unties a source from its cluster. The pushed keys go too, or that cluster would still be served."""
+    name, now = request.source, call.now
+    if name not in call.policy_index().policy.sources:
+        raise Refusal(Code.UNKNOWN_SOURCE, f"the policy has no source {quoted(name)}")
+    call.audit.source = name
+
+    def attempt() -> SourceReset | None:
+        state, snapshot = call.head.read(tie_items(name), now)
+        source, key = state.index.policy.sources.get(name), layout.cluster_tie(name)
+        if source is None:
+            raise Refusal(Code.UNKNOWN_SOURCE, f"the source {name} has just left the policy")
+        cluster = tie_of(name, state, snapshot).cluster
+        call.audit.target = {"cluster": cluster}
+        kept = PushedHead(sources={other: push for other, push in state.pushed.items() if other != name})
+        committed = call.table.commit(
+            put(key, untied(source), replacing=snapshot[key], now=now),
+            put(layout.PUSHED_HEAD, kept, replacing=snapshot[layout.PUSHED_HEAD], now=now),
+        )
+        return SourceReset(cluster, dropped_keys=name in state.pushed) if committed else None
 
     return until_committed(attempt)
 

@@ -3,6 +3,8 @@
 One transaction marks the evidence as used and reserves the agent's ID.
 """
 
+import math
+
 from msgspec.structs import replace
 
 from carnet.agents import agent_ids
@@ -10,6 +12,7 @@ from carnet.agents.rules import (
     check_evidence_not_blocked,
     check_evidence_reuse,
     check_host_not_stopped,
+    check_token_admits,
     evidence_from_token,
     handle_of,
     id_warning,
@@ -17,15 +20,28 @@ from carnet.agents.rules import (
 from carnet.api.schemas.audit import AuditRecord
 from carnet.api.schemas.public import AttestReply, AttestRequest
 from carnet.authn.authenticator import Authenticator
+from carnet.authn.caller import Caller
+from carnet.authn.jws import UnverifiedToken
 from carnet.authn.proofs import Proof
+from carnet.authn.tokens import registered_claims
+from carnet.common.conditions import listed
 from carnet.common.errors import Code, Refusal, quoted
+from carnet.common.limits import CLOCK_SKEW
 from carnet.common.schema import Frozen
 from carnet.common.token_text import bare_token
-from carnet.policy.model import JwtAttestor
+from carnet.policy.model import JwtAttestor, Policy
 from carnet.storage import layout
 from carnet.storage.head import HeadState
-from carnet.storage.records import Agent, AgentIdClaim, Evidence, Record
+from carnet.storage.records import Agent, AgentIdClaim, Evidence, Record, UsedEvidence
 from carnet.storage.table import ItemKey, Snapshot, Write, put, until_committed
+
+
+class _EvidenceToken(Frozen):
+    """What is needed to let a `jwt` attestor's token admit only one key."""
+
+    hash: str
+    remembered_until: int
+    agents: list[ItemKey[Agent]]  # its host's record under each attestor that takes it
 
 
 class _CheckedEvidence(Frozen):
@@ -38,6 +54,7 @@ class _CheckedEvidence(Frozen):
     single_use: bool = True
     evidence: Evidence | None = None
     wanted_id: str | None = None
+    token: _EvidenceToken | None = None
 
 
 def attest(
@@ -50,8 +67,10 @@ def attest(
         known = snapshot[layout.agent(checked.handle)]
         audit.policy_version, audit.agent_id = state.index.version, known.agent_id if known else None
         agent = _admit(state, snapshot, request.attestor, checked, proof, now)
-        record = put(layout.agent(agent.handle), agent, replacing=known, now=now)
-        if not authenticator.head.table.commit(record, *_claim_id(authenticator, agent, known, now)):
+        writes = [put(layout.agent(agent.handle), agent, replacing=known, now=now)]
+        if checked.token:
+            writes.append(_use_token(snapshot, checked.token, proof, now))
+        if not authenticator.head.table.commit(*writes, *_claim_id(authenticator, agent, known, now)):
             return None
         audit.agent_id, audit.warning = agent.agent_id, id_warning(state.index.policy, agent)
         return AttestReply(agent.agent_id, agent.handle, audit.warning)
@@ -75,7 +94,29 @@ def _check_evidence(
     handle = handle_of(name, host.source, host.allocation)
     wanted_id = agent_ids.id_from_token(policy, name, attestor, host, handle)
     keys: list[ItemKey[Record]] = [layout.agent(handle), layout.allocation(host.source, host.allocation)]
-    return _CheckedEvidence(handle, attestor.once, evidence, wanted_id), keys
+    token = _evidence_token(policy, request.evidence, host)
+    keys += [layout.used_evidence(token.hash), *token.agents]
+    return _CheckedEvidence(handle, attestor.once, evidence, wanted_id, token), keys
+
+
+def _evidence_token(policy: Policy, verified_text: str, host: Caller) -> _EvidenceToken:
+    token = UnverifiedToken.parse(verified_text)
+    claims = registered_claims(token)
+    agents = [
+        layout.agent(handle_of(name, host.source, host.allocation))
+        for name, one in policy.attestors.items()
+        if isinstance(one, JwtAttestor) and one.source == host.source and one.audience in listed(claims.aud)
+    ]
+    # It passes for one skew after `exp`. The second allows for a function whose clock is behind the table's.
+    return _EvidenceToken(token.hash, math.ceil(claims.exp or 0) + 2 * CLOCK_SKEW, agents)
+
+
+def _use_token(snapshot: Snapshot, token: _EvidenceToken, proof: Proof, now: float) -> Write:
+    """The write that gives the token to the proof's key. Refuses a token that another key has used."""
+    key = layout.used_evidence(token.hash)
+    check_token_admits(proof, token.hash, snapshot[key], (snapshot[agent] for agent in token.agents))
+    used = UsedEvidence(key=proof.key, expires_at=token.remembered_until)
+    return put(key, used, replacing=snapshot[key], now=now)
 
 
 def _admit(

@@ -2,7 +2,9 @@
 
 import secrets
 
+from carnet.agents import cluster_ties
 from carnet.agents.rules import check_reporter
+from carnet.agents.tie_store import tie_items, tie_of
 from carnet.allocations import rules
 from carnet.allocations.store import (
     agents_for_placing,
@@ -22,8 +24,8 @@ from carnet.sources.base import TokenSource
 from carnet.sources.key_settings import PushedKeys
 from carnet.storage import layout
 from carnet.storage.head import HeadState
-from carnet.storage.records import Agent, Heartbeat, Push, PushedHead, Record, SourceKeys
-from carnet.storage.table import ItemKey, Snapshot, put, unchanged, until_committed
+from carnet.storage.records import Agent, ClusterTie, Heartbeat, Push, PushedHead, Record, SourceKeys
+from carnet.storage.table import ItemKey, Snapshot, Write, put, unchanged, until_committed
 
 HEARTBEAT_INTERVAL = 20  # seconds
 
@@ -55,10 +57,16 @@ class ReporterCall:
 
     def report(self, report: Report) -> ReportReply:
         """Every entry is checked before any is written."""
-        agent, state, snapshot = self._authenticate()
+        return until_committed(lambda: self._try_report(report))
+
+    def _try_report(self, report: Report) -> ReportReply | None:
+        agent, state, snapshot = self._authenticate(*tie_items(self._source))
         if len(report.allocations) > MAX_REPORT:
             raise Refusal(Code.TOO_LARGE, f"a report may hold {MAX_REPORT} allocations")
         policy, source, now = state.index.policy, self._source, self._now
+        settings, tie = policy.sources[source], tie_of(source, state, snapshot)
+        takes_pushes = isinstance(settings, TokenSource) and isinstance(settings.keys, PushedKeys)
+        tied = cluster_ties.after_report(source, tie, agent, self._proof.cluster, takes_pushes=takes_pushes)
         placed_on = {one.agent for one in report.allocations if one.agent and one.status == "running"}
         agents = agents_for_placing(self._table, policy, placed_on, now)
         reported = [
@@ -77,6 +85,8 @@ class ReporterCall:
         self._audit.target = {
             status: [one.id for one in reported if one.status == status] for status in ("running", "stopped")
         }
+        if tied != tie and not self._table.commit(self._put_tie(tied, snapshot)):
+            return None
         merge_into_table(self._table, reported, now)
         self._record_heartbeat(agent, snapshot)
         return ReportReply(len(reported))
@@ -85,7 +95,7 @@ class ReporterCall:
         key, now = layout.pushed_keys(self._source), self._now
 
         def attempt() -> KeysReply | None:
-            agent, state, snapshot = self._authenticate(key)
+            agent, state, snapshot = self._authenticate(*tie_items(self._source))
             source = state.index.policy.sources[self._source]
             if not isinstance(source, TokenSource) or not isinstance(source.keys, PushedKeys):
                 raise Refusal(
@@ -93,6 +103,9 @@ class ReporterCall:
                 )
             keys = _public_keys_of(document)
             self._audit.target = {"kids": keys.kids}
+            tie = self._tie_after_push(state, snapshot, agent, keys)
+            tie_is_stored = tie == snapshot[layout.cluster_tie(self._source)]
+            tie_writes = [] if tie_is_stored else [self._put_tie(tie, snapshot)]
             record = SourceKeys(
                 source=self._source, origin=source.key_origin, jwks=keys.json, as_of=self._proof.made_at
             )
@@ -102,20 +115,38 @@ class ReporterCall:
             )
             # Unchanged keys are written too, to update `as_of`. Otherwise an older push of other keys could
             # arrive late and replace them. The head changes only if the keys do.
-            writes = [put(key, record, replacing=stored, now=now)]
+            writes = [put(key, record, replacing=stored, now=now), *tie_writes]
             if in_force is None or in_force.jwks != record.jwks:
                 writes += [
                     put(layout.PUSHED_HEAD, self._head_after_push(state, agent), replacing=head, now=now),
                     unchanged(layout.agent(agent.handle), agent, now=now),  # fails if it was just banned
                 ]
-            if in_force and in_force.as_of > record.as_of:
-                keys = KeySet.parse(in_force.jwks)  # a later push has arrived first
-            elif not self._table.commit(*writes):
+            if in_force and in_force.as_of > record.as_of and in_force.jwks != record.jwks:
+                keys, writes = KeySet.parse(in_force.jwks), []  # a later push has arrived first
+            elif in_force and in_force.as_of > record.as_of:
+                writes = tie_writes  # a replica whose clock is behind must still become known
+            if writes and not self._table.commit(*writes):
                 return None
             self._record_heartbeat(agent, snapshot)
             return KeysReply(keys.kids)
 
         return until_committed(attempt)
+
+    def _tie_after_push(self, state: HeadState, snapshot: Snapshot, agent: Agent, keys: KeySet) -> ClusterTie:
+        source, cluster, tie = self._source, self._proof.cluster, tie_of(self._source, state, snapshot)
+        if not cluster_ties.is_tied(tie):
+            sources = state.index.policy.sources
+            others = [
+                name for name in sources if name != source and sources[name].reported_by == agent.attestor
+            ]
+            theirs = self._table.read([key for name in others for key in tie_items(name)], self._now)
+            ties = {name: tie_of(name, state, theirs) for name in others}
+            cluster_ties.check_not_anothers(source, ties, agent, cluster, keys)
+        return cluster_ties.after_push(source, tie, agent, cluster, keys)
+
+    def _put_tie(self, tie: ClusterTie, snapshot: Snapshot) -> Write:
+        key = layout.cluster_tie(self._source)
+        return put(key, tie, replacing=snapshot[key], now=self._now)
 
     def _head_after_push(self, state: HeadState, agent: Agent) -> PushedHead:
         return PushedHead(sources={**state.pushed, self._source: Push(secrets.token_hex(8), agent.handle)})

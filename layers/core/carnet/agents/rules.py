@@ -1,6 +1,7 @@
 """The pure rules for agents: who may become one, whether one is still active, and whom it may act for."""
 
 import hashlib
+from collections.abc import Iterable
 
 import msgspec
 
@@ -14,7 +15,7 @@ from carnet.policy.matching import where_mismatches
 from carnet.policy.model import JoinTokenAttestor, JwtAttestor, Policy
 from carnet.revocation.blocks import Block, blocks_on_caller, refuse_if_blocked
 from carnet.sources.base import TokenSource
-from carnet.storage.records import Agent, Allocation, Evidence
+from carnet.storage.records import Agent, Allocation, Evidence, UsedEvidence
 
 
 def handle_of(attestor: str, *evidence: str) -> str:
@@ -50,6 +51,19 @@ def check_evidence_reuse(
     spent = spent_by_eviction if known.status == "evicted" else single_use and known.key != proof.key
     if spent:
         raise Refusal(Code.EVIDENCE_USED, "this evidence has already admitted an agent")
+
+
+def check_token_admits(
+    proof: Proof, token_hash: str, used: UsedEvidence | None, agents: Iterable[Agent | None]
+) -> None:
+    """Refuses an evidence token that has admitted another key, under any attestor.
+
+    Release 0.1 noted a token only in its agent's record, so `agents` are those that it may have admitted.
+    """
+    keys = {one.key for one in agents if one and one.evidence and one.evidence.via.token == token_hash}
+    if ({used.key} if used else keys) - {proof.key}:
+        message = "this token has already admitted another key: get a new token, or keep the agent's state"
+        raise Refusal(Code.EVIDENCE_USED, message)
 
 
 def check_agent(

@@ -154,7 +154,7 @@ PUSH_KEYS = Route(
     security=("agentProof",),
     body=discovery.JwkSet,
     reply=public.KeysReply,
-    refusals=_REPORTER | _codes("invalid_key_set"),
+    refusals=_REPORTER | _codes("invalid_key_set wrong_cluster"),
 )
 REPORT_ALLOCATIONS = Route(
     key="POST /v1/sources/{source}/allocations",
@@ -164,7 +164,7 @@ REPORT_ALLOCATIONS = Route(
     security=("agentProof",),
     body=public.Report,
     reply=public.ReportReply,
-    refusals=_REPORTER | _codes("invalid_attribute not_stoppable agent_not_found"),
+    refusals=_REPORTER | _codes("invalid_attribute not_stoppable agent_not_found wrong_cluster"),
 )
 LIST_RUNNING = Route(
     key="GET /v1/sources/{source}/allocations",
@@ -245,6 +245,16 @@ LIST_SOURCES = Route(
     body=NoBody,
     reply=admin.SourceList,
     refusals=_OPERATOR,
+)
+RESET_SOURCE = Route(
+    key="POST /v1/admin/sources/reset",
+    name="resetSource",
+    summary="Untie a source from its cluster, and drop its pushed keys",
+    function="admin",
+    security=("operator",),
+    body=admin.ResetSourceRequest,
+    reply=admin.SourceReset,
+    refusals=_OPERATOR | _codes("unknown_source"),
 )
 LIST_ALLOCATIONS = Route(
     key="GET /v1/admin/allocations",

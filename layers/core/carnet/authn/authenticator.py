@@ -18,8 +18,8 @@ from carnet.policy.model import JwtAttestor
 from carnet.runtime.settings import Settings
 from carnet.storage import layout
 from carnet.storage.head import Head, HeadState
-from carnet.storage.records import Agent, Record
-from carnet.storage.table import ItemKey, Snapshot
+from carnet.storage.records import Agent, Record, SpentProof
+from carnet.storage.table import ItemKey, Snapshot, put
 
 # Anyone can sign a proof. So an agent that this instance does not know is checked first, if its request would
 # read more items than this.
@@ -88,6 +88,13 @@ class Authenticator:
         audit.warning = id_warning(state.index.policy, agent)
         self._known_agents.add(handle_and_key)
         return agent, state, snapshot
+
+    def spend(self, proof: Proof, now: float) -> None:
+        """Refuses a proof that was spent before. This writes, so call it only after `authenticate_agent`."""
+        record = SpentProof(expires_at=proof.remembered_until)
+        if not self.head.table.commit(put(layout.spent_proof(proof.hash), record, replacing=None, now=now)):
+            message = "the agent's proof has been used: sign a new one, with a new `jti`, for each request"
+            raise Refusal(Code.INVALID_PROOF, message)
 
     def check_host(self, agent: Agent, now: float) -> None:
         """Refuses an agent that attested with a token, if that token's allocation is stopped.

@@ -1,6 +1,7 @@
 """An agent's proof: a one-minute JWT, signed by the agent's own key, for one method, URL and body."""
 
 import hashlib
+import math
 import re
 
 import msgspec
@@ -14,6 +15,8 @@ from carnet.common.limits import CLOCK_SKEW, PROOF_LIFE
 from carnet.common.schema import Frozen, Lenient
 
 _HANDLE = re.compile("[0-9a-f]{64}")
+_CLUSTER = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
+_MAX_AGE = PROOF_LIFE + CLOCK_SKEW
 
 
 class _Claims(Lenient):
@@ -24,6 +27,7 @@ class _Claims(Lenient):
     bh: str
     sub: str | None = None
     exp: float | None = None
+    cluster: str | None = None
 
 
 class Proof(Frozen):
@@ -32,6 +36,13 @@ class Proof(Frozen):
     key: str  # the public key's thumbprint
     handle: str | None  # the key of the agent's record, once it has attested
     made_at: float
+    hash: str  # of the signed part, since anyone can make a second valid signature from the first
+    cluster: str | None  # the cluster that a reporter speaks for
+
+    @property
+    def remembered_until(self) -> int:
+        """When no function can accept it any more, even one whose clock is behind the table's."""
+        return math.ceil(self.made_at) + _MAX_AGE + CLOCK_SKEW
 
 
 def verify_proof(text: str, method: str, url: str, body: bytes, now: float) -> Proof:
@@ -54,11 +65,13 @@ def verify_proof(text: str, method: str, url: str, body: bytes, now: float) -> P
     if claims.bh != _digest(body):
         raise _invalid("is for another body")
     expired = claims.exp is not None and claims.exp + CLOCK_SKEW <= now
-    if expired or not -CLOCK_SKEW <= now - claims.iat <= PROOF_LIFE + CLOCK_SKEW:
+    if expired or not -CLOCK_SKEW <= now - claims.iat <= _MAX_AGE:
         raise _invalid(f"was made {now - claims.iat:.6g} s ago by its `iat`: check the agent's clock")
     if claims.sub is not None and not _HANDLE.fullmatch(claims.sub):
         raise _invalid("has a `sub` that is not a handle from attesting")
-    return Proof(_thumbprint(key), claims.sub, claims.iat)
+    if claims.cluster is not None and not _CLUSTER.fullmatch(claims.cluster):
+        raise _invalid("has a `cluster` that is not 1 to 128 letters, digits and `_.:/-`")
+    return Proof(_thumbprint(key), claims.sub, claims.iat, token.hash, claims.cluster)
 
 
 def _thumbprint(key: VerificationKey) -> str:

@@ -1,5 +1,6 @@
 """For operators: which keys each source has in force, and when its reporter last called."""
 
+from carnet.agents.tie_store import tie_of
 from carnet.api.operators import OperatorCall
 from carnet.api.schemas.admin import SourceList, SourceView
 from carnet.authn.key_sets import KeySet
@@ -12,7 +13,7 @@ from carnet.storage.table import Snapshot
 
 def list_sources(call: OperatorCall) -> SourceList:
     state, _ = call.head.read([], call.now)
-    kinds = layout.fetched_keys, layout.pushed_keys, layout.heartbeat
+    kinds = layout.fetched_keys, layout.pushed_keys, layout.heartbeat, layout.cluster_tie
     snapshot = call.table.read(
         [key_of(name) for name in state.index.policy.sources for key_of in kinds], call.now
     )
@@ -37,6 +38,7 @@ def _source_view(state: HeadState, snapshot: Snapshot, name: str) -> SourceView:
         reported_by=source.reported_by,
         reporter=heartbeat.agent_id if heartbeat else None,
         reporter_seen_at=heartbeat.at if heartbeat else None,
+        cluster=tie_of(name, state, snapshot).cluster,
     )
 
 

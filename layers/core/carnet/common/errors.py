@@ -55,6 +55,7 @@ class Code(StrEnum):
     AGENT_MUST_REATTEST = "agent_must_reattest", 401
     AGENT_NOT_FOUND = "agent_not_found", 404
     NOT_REPORTER = "not_reporter", 403
+    WRONG_CLUSTER = "wrong_cluster", 403
     INVALID_KEY_SET = "invalid_key_set", 400
     # Operators
     NOT_OPERATOR = "not_operator", 403

@@ -76,6 +76,7 @@ class Exchange:
         agent, state, snapshot = self._authenticator.authenticate_agent(
             proof, [key for key in keys if key], trail.request, now
         )
+        self._authenticator.spend(proof, now)
         audits = trail.for_items(len(items))
         decisions: list[Grant | Refusal] = []
         for item, key, audit in zip(items, keys, audits, strict=True):

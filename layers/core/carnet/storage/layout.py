@@ -53,3 +53,15 @@ def pushed_keys(source: str) -> ItemKey[records.SourceKeys]:
 
 def heartbeat(source: str) -> ItemKey[records.Heartbeat]:
     return ItemKey(records.Heartbeat, f"heartbeat#{source}")
+
+
+def cluster_tie(source: str) -> ItemKey[records.ClusterTie]:
+    return ItemKey(records.ClusterTie, f"cluster#{source}")
+
+
+def used_evidence(token_hash: str) -> ItemKey[records.UsedEvidence]:
+    return ItemKey(records.UsedEvidence, f"evidence#{token_hash}")
+
+
+def spent_proof(proof_hash: str) -> ItemKey[records.SpentProof]:
+    return ItemKey(records.SpentProof, f"proof#{proof_hash}")

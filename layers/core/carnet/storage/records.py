@@ -71,6 +71,17 @@ class SourceKeys(Record, kw_only=True):
     as_of: float
 
 
+class ClusterTie(Record, kw_only=True):
+    """Which cluster a source's reporters speak for. With no name and no keys, the source is not tied."""
+
+    issuers: list[str]  # the source's: with others it is another source, and this tie does not count
+    cluster: str | None = None  # the name that its bridge gave
+    keys: list[str] = []  # fingerprints of the last set pushed
+    agents: list[str] = []  # handles of the latest agents whose pushes were taken
+    # Release 0.1 did not record every agent that pushed. Those that attested before this time may report.
+    inherited_at: int = 0
+
+
 class Heartbeat(Record, kw_only=True):
     """When a source's reporter last pushed keys or sent a report, to within `HEARTBEAT_INTERVAL`."""
 
@@ -104,6 +115,16 @@ class JoinToken(Record, kw_only=True):
 
     attestor: str
     suffix: str  # of the ID that its agent will get
+
+
+class UsedEvidence(Record, kw_only=True):
+    """A token that has admitted an agent. Only its hash is stored, in the item's key."""
+
+    key: str  # the thumbprint of the one key that it admits
+
+
+class SpentProof(Record, kw_only=True):
+    """A proof that has asked for credentials. Only its hash is stored, in the item's key."""
 
 
 class Evidence(Lenient):

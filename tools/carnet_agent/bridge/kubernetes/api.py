@@ -14,6 +14,7 @@ import urllib3
 from carnet.admission.objects import Kube
 from carnet.common.errors import Code, Refusal, quoted
 from carnet.common.limits import KIB
+from carnet.common.urls import is_secure
 from carnet_agent.bridge.cluster import ClusterError
 from carnet_agent.network import trusting
 
@@ -187,8 +188,21 @@ def connect(kubeconfig: str | None, context: str | None) -> KubernetesApi:
         where = kubeconfig or "the pod's service account"
         raise Refusal(Code.INVALID_REQUEST, f"no cluster can be reached through {where}: {cause}") from None
 
+    _require_verified(settings.host, verifies=settings.verify_ssl)
     api_client = client.ApiClient(settings)
     if settings.verify_ssl and settings.ssl_ca_cert:
         # The client has no setting for this, and Python 3.13's default refuses older cluster CAs.
         api_client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = trusting(settings.ssl_ca_cert)
     return KubernetesApi(api_client)
+
+
+def _require_verified(server: str, *, verifies: bool) -> None:
+    if not is_secure(server):
+        problem, fix = "the API server's address is not HTTPS", "give its https:// address as `server`"
+    elif server.lower().startswith("https:") and not verifies:
+        problem = "the kubeconfig has `insecure-skip-tls-verify`"
+        fix = "remove it, and set `certificate-authority`, with `tls-server-name` if the name differs"
+    else:
+        return
+    message = f"{problem}, so anyone on that network could forge the cluster's keys: {fix}"
+    raise Refusal(Code.INVALID_REQUEST, message)

@@ -9,8 +9,8 @@ from msgspec import Raw
 
 from carnet.admission.objects import Kube
 from carnet.api.schemas.public import AllocationView
-from carnet_agent.bridge.cluster import ClusterListing
-from carnet_agent.bridge.kubernetes.api import KubernetesApi, ObjectList
+from carnet_agent.bridge.cluster import ClusterListing, NameForbidden
+from carnet_agent.bridge.kubernetes.api import KubernetesApi, KubernetesRefused, ObjectList
 
 PODS = "/api/v1/pods"
 FINAL_PHASES = ("Succeeded", "Failed")
@@ -39,11 +39,28 @@ class _Pod(Kube):
         return overdue or self.status.phase in FINAL_PHASES
 
 
+class _NamespaceMetadata(Kube):
+    uid: str
+
+
+class _Namespace(Kube):
+    metadata: _NamespaceMetadata
+
+
 class KubernetesCluster:
     """A `BridgedCluster` for one Kubernetes cluster."""
 
     def __init__(self, api: KubernetesApi) -> None:
         self._api = api
+
+    def read_name(self) -> str:
+        """The uid of kube-system, which every cluster has and none can delete."""
+        try:
+            return f"kubernetes:{self._api.get('/api/v1/namespaces/kube-system', _Namespace).metadata.uid}"
+        except KubernetesRefused as refusal:
+            if refusal.reason != "Forbidden":
+                raise
+        raise NameForbidden("let it get the namespace kube-system, as deploy/kubernetes/base/rbac.yaml does")
 
     def read_jwks(self) -> bytes:
         return bytes(self._api.get("/openid/v1/jwks", Raw))

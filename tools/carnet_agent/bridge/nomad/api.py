@@ -1,6 +1,5 @@
 """Nomad's HTTP API, configured by the same environment variables as the `nomad` command."""
 
-import logging
 import socket
 import ssl
 from collections.abc import Iterator, Mapping
@@ -29,7 +28,7 @@ CONNECT_TIMEOUT_SECONDS = 5
 READ_TIMEOUT_SECONDS = 45  # an idle event stream sends a line every 30 s
 POOL_SIZE = 8
 
-log = logging.getLogger("carnet")
+_FORGEABLE = "so anyone on that network could forge Nomad's keys"
 
 
 class NomadRefused(ClusterError):
@@ -129,7 +128,8 @@ def _connect(settings: Mapping[str, str]) -> urllib3.HTTPConnectionPool:
     if address.startswith("https://"):
         context, options["server_hostname"] = _tls_context(settings), settings.get("NOMAD_TLS_SERVER_NAME")
     elif not is_secure(address):
-        log.warning("NOMAD_ADDR is plain HTTP: anyone on that network can forge Nomad's keys")
+        fix = "use https://, an agent on 127.0.0.1, or the Task API"
+        raise _wrong_setting(f"NOMAD_ADDR is plain HTTP, {_FORGEABLE}: {fix}")
     try:
         return pool_for(address, context).connection_from_url(address, pool_kwargs=options)
     except ValueError:
@@ -137,10 +137,10 @@ def _connect(settings: Mapping[str, str]) -> urllib3.HTTPConnectionPool:
 
 
 def _tls_context(settings: Mapping[str, str]) -> ssl.SSLContext:
-    context = _trusted_cas(settings)
     if settings.get("NOMAD_SKIP_VERIFY", "").lower() in ("1", "t", "true"):
-        log.warning("NOMAD_SKIP_VERIFY is set: anyone on that network can forge Nomad's keys")
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        fix = "unset it, and set NOMAD_CACERT, with NOMAD_TLS_SERVER_NAME if the name differs"
+        raise _wrong_setting(f"NOMAD_SKIP_VERIFY is set, {_FORGEABLE}: {fix}")
+    context = _trusted_cas(settings)
     certificate, key = settings.get("NOMAD_CLIENT_CERT"), settings.get("NOMAD_CLIENT_KEY")
     if bool(certificate) != bool(key):
         raise _wrong_setting("set both NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY, or neither")

@@ -13,6 +13,7 @@ from carnet.common.errors import quoted
 from carnet.common.schema import Lenient
 from carnet_agent.bridge.cluster import ClusterError, ClusterListing
 from carnet_agent.bridge.nomad.api import MAX_REPLY_BYTES, NomadApi, NomadRefused, decode, network_errors
+from carnet_agent.bridge.nomad.name import read_or_create_name
 
 NAMESPACE_CHECK_INTERVAL_SECONDS = 2
 
@@ -58,6 +59,9 @@ class NomadCluster:
 
     def __init__(self, api: NomadApi) -> None:
         self._api = api
+
+    def read_name(self) -> str:
+        return read_or_create_name(self._api)
 
     def read_jwks(self) -> bytes:
         return self._api.call("GET", "/.well-known/jwks.json", {})

@@ -122,10 +122,20 @@ class SourceView(Lenient):
     reported_by: str | None
     reporter: str | None  # the ID of the agent last heard from
     reporter_seen_at: int | None
+    cluster: str | None = None  # the name of the cluster that it is tied to, if its bridge gave one
 
 
 class SourceList(Lenient):
     sources: list[SourceView]
+
+
+class ResetSourceRequest(Strict):
+    source: str
+
+
+class SourceReset(Lenient):
+    cluster: str | None  # the name of the cluster that it was tied to
+    dropped_keys: bool
 
 
 class StackInfo(Lenient):

@@ -11,6 +11,7 @@ ID_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:id_token"
 ACCESS_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:access_token"
 AGENT_SCHEME = "Carnet-Agent"  # in `Authorization`, before an agent's proof
 PROOF_TYPE = "carnet-agent+jwt"  # the `typ` of that proof
+UNKNOWN_CLUSTER = "unknown"  # a proof's `cluster`, from a bridge that may not read its cluster's name
 
 
 class ErrorReply(Lenient):

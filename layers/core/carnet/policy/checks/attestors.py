@@ -15,6 +15,7 @@ from carnet.sources.base import TokenSource
 
 
 def check_attestors(policy: Policy) -> Problems:
+    yield from _check_one_source_each(policy)
     for_workloads = {
         (issuer, source.audience): name
         for name, source in policy.token_sources.items()
@@ -42,6 +43,16 @@ def check_attestors(policy: Policy) -> Problems:
         if attestor.path is not None:
             yield from _check_id_path((*path, "path"), attestor.path, policy, TemplateChecker(sources))
             yield from _check_namespace((*path, "path"), attestor.path, policy, name)
+
+
+def _check_one_source_each(policy: Policy) -> Problems:
+    first_source: dict[str, str] = {}
+    for name, source in policy.sources.items():
+        attestor = source.reported_by
+        if attestor is not None and (other := first_source.setdefault(attestor, name)) != name:
+            problem = f"{quoted(attestor)} also reports for {quoted(other)}, so each could speak for both"
+            fix = f"give each source an attestor of its own, such as {quoted(name + '-bridge')}"
+            yield Problem(("sources", name, "reported_by"), f"{problem}: {fix}")
 
 
 def _check_id_path(path: DataPath, template: str, policy: Policy, templates: TemplateChecker) -> Problems:
