@@ -29,6 +29,7 @@ class Access(Lenient, rename={"except_": "except"}):
     line: int | None
     when: Values = {}  # what `${...}` must be, for a templated name to be the one asked about
     may_lack: list[str] = []
+    ambiguous_with: str | None = None  # in a loss: the workload that now has the same short name
 
     @property
     def who(self) -> str:
@@ -44,14 +45,18 @@ class Access(Lenient, rename={"except_": "except"}):
 
 def accesses(index: PolicyIndex, workload: str) -> Iterator[Access]:
     declared = index.policy.workloads[workload]
-    for name, identity in declared.identities.items():
+    for name in declared.identities:
         for position, rule in enumerate(declared.match):
-            line = index.line(IndexedRule(workload, position, rule))
-            what = workload, name, identity.type, identity.target
-            yield from (
-                Access(*what, source, rule.where, rule.exceptions, line, may_lack=listed(rule.may_lack))
-                for source in rule.sources
-            )
+            entry = IndexedRule(workload, position, rule)
+            yield from (access_by(index, entry, source, name) for source in rule.sources)
+
+
+def access_by(index: PolicyIndex, entry: IndexedRule, source: str, name: str) -> Access:
+    identity, rule = index.policy.workloads[entry.workload].identities[name], entry.rule
+    what = entry.workload, name, identity.type, identity.target
+    return Access(
+        *what, source, rule.where, rule.exceptions, index.line(entry), may_lack=listed(rule.may_lack)
+    )
 
 
 def who_can(index: PolicyIndex, *, role: str | None, identity: str | None) -> Iterator[Access]:

@@ -12,6 +12,7 @@ from carnet.policy.index import PolicyIndex
 from carnet.policy.model import Policy
 from carnet.sources.guards import Guard
 from carnet_authoring.access import Access, accesses
+from carnet_authoring.short_names import newly_ambiguous
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -44,6 +45,7 @@ def compare(old: PolicyIndex | None, new: PolicyIndex) -> Difference:
             has = list(accesses(new, name)) if name in after.workloads else []
             gains += _not_covered(has, had, before)
             loses += _not_covered(had, has, after)
+    loses += newly_ambiguous(old, new) if old else ()
     return Difference(old.version if old else None, new.version, gains, loses, list(_settings(before, after)))
 
 

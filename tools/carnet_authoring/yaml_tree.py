@@ -34,7 +34,11 @@ _FIXES = {
     "unknown escape character": "use single quotes around a value that holds a backslash",
 }
 # Characters that are often pasted in by mistake from a web page.
-_PASTED = {"\xa0": "replace the no-break space here or on the line above", "```": "remove the ``` line"}
+_PASTED = {
+    "\xa0": "replace the no-break space here or on the line above",
+    "```": "remove the ``` line",
+    "// ": "a comment starts with #, not //",
+}
 
 
 class Node(msgspec.Struct, gc=False):

@@ -5,9 +5,10 @@ from collections import defaultdict
 from carnet.api.schemas.admin import ApplyReply
 from carnet_authoring.access import Access
 from carnet_authoring.policy_diff import Difference
-from carnet_cli.output import json_text, print_json, say
+from carnet_cli.output import json_text, print_json, say, warn
 
 _MAX_VALUE_LENGTH = 100
+_LOSSES_SHOWN = 50
 
 
 def print_difference(difference: Difference) -> None:
@@ -29,7 +30,23 @@ def _print_accesses(sign: str, verb: str, accesses: list[Access], colour: str) -
     for caller, reached in by_caller.items():
         say(f"{sign} {caller}", colour=colour)
         for access in reached:
-            say(f"    {verb} {access.full_name} ({f'{access.type} {access.target}'.strip()})")
+            say(f"    {verb} {_what(access)}")
+
+
+def _what(access: Access) -> str:
+    if access.ambiguous_with:
+        return (
+            f"the short name {access.identity}, if {access.ambiguous_with} matches it too: "
+            f"it must ask for {access.full_name} in full, or gets ambiguous_identity"
+        )
+    return f"{access.full_name} ({f'{access.type} {access.target}'.strip()})"
+
+
+def warn_of_short_names(losses: list[Access]) -> None:
+    for access in losses[:_LOSSES_SHOWN]:
+        warn(f"{access.who} loses {_what(access)}")
+    if more := len(losses[_LOSSES_SHOWN:]):
+        warn(f"and {more} more lose a short name: `carnet policy diff --against` lists them")
 
 
 def print_applied(reply: ApplyReply, as_json: bool) -> None:

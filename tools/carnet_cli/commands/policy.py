@@ -1,6 +1,7 @@
 """`carnet policy`: check, query, apply and roll back the policy."""
 
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,7 @@ import typer
 
 from carnet.api import routes
 from carnet.api.schemas.admin import RollbackRequest
+from carnet.common.errors import Failure
 from carnet.policy.checks.policy_tests import run_policy_tests
 from carnet.policy.index import PolicyIndex
 from carnet_agent.commands.failures import CommandError, Misuse
@@ -16,12 +18,13 @@ from carnet_authoring.access import who_can
 from carnet_authoring.policy_diff import Difference, compare
 from carnet_authoring.policy_file import PolicyFile, load_policy
 from carnet_authoring.policy_schema import policy_schema
+from carnet_authoring.short_names import newly_ambiguous
 from carnet_authoring.yaml_file import InvalidFile
 from carnet_cli.operator import Operator, require_operator
 from carnet_cli.options import Json, OptionalUrl, Url, Yes
 from carnet_cli.output import confirm, print_json, print_table, progress, say, timestamp, warn
 from carnet_cli.policy_changes import apply_policy, policy_in_force, rollback_target
-from carnet_cli.policy_output import count, print_applied, print_difference
+from carnet_cli.policy_output import count, print_applied, print_difference, warn_of_short_names
 from carnet_cli.upgrade_check import changes_in_file, runs_release_0_1
 
 app = typer.Typer()
@@ -210,6 +213,8 @@ def apply(
     loaded = _load(file, operator.url)
     if _will_ask(yes):
         if_version = _confirm_change(compare(policy_in_force(operator), loaded.policy_index), if_version)
+    else:
+        _report_short_names(operator, lambda: loaded.policy_index)
     with progress("Applying"):
         reply = apply_policy(
             operator, loaded, if_version=if_version, force=force, change_trust_domain=change_trust_domain
@@ -234,6 +239,8 @@ def rollback(
     operator = Operator(url)
     if _will_ask(yes) and (to := rollback_target(operator, to)):
         if_version = _confirm_change(compare(operator.policy_index(), operator.policy_index(to)), if_version)
+    else:
+        _report_short_names(operator, lambda: _rollback_policy(operator, to))
     request = RollbackRequest(
         to=to, if_version=if_version, force=force, change_trust_domain=change_trust_domain
     )
@@ -268,8 +275,24 @@ def _load(
 
 
 def _will_ask(yes: bool) -> bool:
-    """The current policy is read only for the question, so a pipeline needs only permission to write."""
     return not yes and sys.stdin.isatty()
+
+
+def _rollback_policy(operator: Operator, to: str | None) -> PolicyIndex | None:
+    target = rollback_target(operator, to)
+    return operator.policy_index(target) if target else None
+
+
+def _report_short_names(operator: Operator, next_policy: Callable[[], PolicyIndex | None]) -> None:
+    """Never stops the change: a pipeline needs only permission to write the policy."""
+    try:
+        old = policy_in_force(operator)
+        new = next_policy() if old else None
+    except (CommandError, Failure) as error:
+        warn(f"the policies could not be compared, so a short name may become ambiguous unseen: {error}")
+        return
+    if old and new:
+        warn_of_short_names(list(newly_ambiguous(old, new)))
 
 
 def _confirm_change(difference: Difference, if_version: str | None) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from typing import NamedTuple
+from unicodedata import normalize
 
 from carnet.common.errors import quoted
 
@@ -38,7 +39,7 @@ def format_path(path: DataPath) -> str:
 
 def closest(word: str, choices: Collection[str]) -> str | None:
     folded = {choice.lower()[:_LONGEST_COMPARED]: choice for choice in choices}
-    word = word.lower()[:_LONGEST_COMPARED]
+    word = normalize("NFKC", word[:_LONGEST_COMPARED]).lower()  # full-width letters
     close = get_close_matches(word, folded, n=1, cutoff=0.65) or [
         choice for choice in folded if _is_short_for(word, choice) or _is_short_for(choice, word)
     ]

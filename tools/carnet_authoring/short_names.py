@@ -1,0 +1,155 @@
+"""Finds the callers whose short name for an identity a change of policy makes ambiguous.
+
+Each finding rests on a sample caller, which the real matcher gives one workload with that name before the
+change, and two after it. So rules that cannot match the same caller are never reported.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain, islice, product
+
+import msgspec
+from msgspec.structs import replace
+
+from carnet.common.conditions import Attributes, Where, alternatives, listed
+from carnet.policy.index import IndexedRule, PolicyIndex
+from carnet.policy.matching import rule_mismatches
+from carnet.sources.base import Source
+from carnet_authoring.access import Access, access_by
+from carnet_authoring.overlaps import ANY_OTHER, Condition, OverlapIndex, common_values
+
+# A policy does not say which claims are lists. These usually are, as is any that its `tests` give as one.
+_USUALLY_LISTS = ("groups", "groups_direct", "roles", "teams", "permissions", "entitlements", "amr", "aud")
+
+# These bound the work for one rule, when many others overlap it and did so before the change too.
+_MOST_RIVALS = 32
+_MOST_SAMPLES = 1000
+
+
+def newly_ambiguous(old: PolicyIndex, new: PolicyIndex) -> Iterator[Access]:
+    """The rules of `new` with a caller that could use the short name under `old`, and no longer can."""
+    for source in new.policy.sources:
+        before, lists = _by_short_name(old, source), _list_attributes(new, source)
+        for name, after in _by_short_name(new, source).items():
+            if name in before and after != before[name] and len({entry.workload for entry in after}) > 1:
+                was = _Rules(old.policy.sources[source], before[name], lists)
+                now = _Rules(new.policy.sources[source], after, lists, was)
+                for entry, rival in _clashes(was, now):
+                    yield replace(access_by(new, entry, source, name), ambiguous_with=rival.workload)
+
+
+def _by_short_name(index: PolicyIndex, source: str) -> dict[str, list[IndexedRule]]:
+    found = defaultdict(list)
+    for entry in index.entries(source):
+        for name in index.policy.workloads[entry.workload].identities:
+            found[name].append(entry)
+    return found
+
+
+def _list_attributes(index: PolicyIndex, source: str) -> set[str]:
+    declared = index.policy.sources[source]
+    tested = (test.attributes for test in index.policy.tests if test.source == source)
+    return {
+        *(name for name in declared.attribute_names if declared.claim_of(name).endswith(_USUALLY_LISTS)),
+        *(name for attributes in tested for name, value in attributes.items() if isinstance(value, list)),
+    }
+
+
+class _Rules:
+    """One policy's rules that give one short name to callers of one source. A set of them is a bit mask."""
+
+    def __init__(
+        self, source: Source, entries: list[IndexedRule], lists: set[str], earlier: "_Rules | None" = None
+    ) -> None:
+        known = earlier.of_workload if earlier else {}
+        # Workloads that are new to the name come first: they are the likeliest rivals.
+        self.entries = sorted(entries, key=lambda entry: entry.workload in known)
+        self.source, self.lists = source, lists
+        self.index = OverlapIndex([entry.rule.where for entry in self.entries], ignoring=lists)
+        self.of_workload: dict[str, int] = defaultdict(int)
+        for at, entry in enumerate(self.entries):
+            self.of_workload[entry.workload] |= 1 << at
+        self.keys = [
+            (entry.workload, msgspec.json.encode(entry.rule, order="sorted")) for entry in self.entries
+        ]
+        self.where = [_conditions(entry.rule.where) for entry in self.entries]
+        self.exceptions = [list(map(_conditions, entry.rule.exceptions)) for entry in self.entries]
+
+    def matches(self, at: int, caller: Attributes) -> bool:
+        return not rule_mismatches(self.source, self.entries[at].rule, caller)
+
+    def candidates(self, caller: Attributes) -> int:
+        return self.index.overlapping({name: text for name, text in caller.items() if isinstance(text, str)})
+
+
+def _conditions(where: Where) -> dict[str, Condition]:
+    return {name: Condition(alternatives(value)) for name, value in where.items()}
+
+
+def _positions(mask: int) -> Iterator[int]:
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest
+
+
+def _clashes(was: _Rules, now: _Rules) -> Iterator[tuple[IndexedRule, IndexedRule]]:
+    """Each rule that loses the short name for some caller, with one rule that it loses it to."""
+    unchanged = {key: 1 << at for at, key in enumerate(was.keys)}
+    changed = sum(1 << at for at, key in enumerate(now.keys) if key not in unchanged)
+    for at, entry in enumerate(now.entries):
+        if entry.workload not in was.of_workload:
+            continue
+        rivals = now.index.overlapping(entry.rule.where) & ~now.of_workload[entry.workload]
+        if earlier := unchanged.get(now.keys[at], 0):
+            rivals &= changed
+        else:
+            earlier = was.index.overlapping(entry.rule.where) & was.of_workload[entry.workload]
+        pairs = (
+            (rival, old) for rival in _positions(rivals if earlier else 0) for old in _positions(earlier)
+        )
+        for rival, old in islice(pairs, _MOST_RIVALS):
+            if _loses_a_caller(was, now, old, at, rival):
+                yield entry, now.entries[rival]
+                break
+
+
+def _loses_a_caller(was: _Rules, now: _Rules, old: int, own: int, rival: int) -> bool:
+    others = ~was.of_workload[was.entries[old].workload]
+    for caller in islice(_sample_callers(was, now, old, own, rival), _MOST_SAMPLES):
+        if now.matches(own, caller) and now.matches(rival, caller) and was.matches(old, caller):
+            rivals_before = _positions(was.candidates(caller) & others)
+            if not any(was.matches(at, caller) for at in rivals_before):
+                return True
+    return False
+
+
+def _sample_callers(was: _Rules, now: _Rules, old: int, own: int, rival: int) -> Iterator[Attributes]:
+    """Callers that meet the `where` of all three rules."""
+    wheres = was.where[old], now.where[own], now.where[rival]
+    exceptions = [*was.exceptions[old], *now.exceptions[own], *now.exceptions[rival]]
+    # A caller that the rival used to leave out may be the one that it now takes.
+    rival_before = was.of_workload.get(now.entries[rival].workload, 0)
+    lifted = [one for at in islice(_positions(rival_before), _MOST_RIVALS) for one in was.exceptions[at]]
+    assumed = {name: value for guard in now.source.guards for name, value in guard.reads.items() if value}
+
+    choices: dict[str, list[str | list[str] | None]] = {}
+    for name in dict.fromkeys(chain(*wheres, *exceptions, *lifted, assumed)):
+        required = [where[name] for where in wheres if name in where]
+        hints = [exception[name] for exception in lifted if name in exception]
+        values: list[str | list[str] | None] = []
+        if not required:
+            values += [assumed.get(name, ANY_OTHER), None]
+        elif name in now.lists:
+            members = product(*(common_values([one]) for one in required))
+            values += map(list, islice(members, _MOST_RIVALS))
+        else:
+            values += common_values(required)
+        values += (value for hint in hints for value in common_values([*required, hint]))
+        # The matcher would refuse these too, but it is slow over an `except` with thousands of values.
+        barred = [one[name].exact for one in exceptions if one.keys() == {name}]
+        choices[name] = [
+            value for value in values if all(texts.isdisjoint(listed(value or [])) for texts in barred)
+        ]
+    for chosen in product(*choices.values()):
+        yield {name: value for name, value in zip(choices, chosen, strict=True) if value is not None}
