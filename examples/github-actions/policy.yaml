@@ -16,4 +16,5 @@ workloads:
 tests:
   - {source: github, attributes: {repository_id: 77, ref: refs/heads/main}, identity: publisher, expect: allow}
   - {source: github, attributes: {repository_id: 77, ref: refs/pull/9/merge}, identity: publisher, expect: deny}
+  - {source: github, attributes: {repository_id: 77, ref: refs/heads/main, event_name: issue_comment}, identity: publisher, expect: deny}
   - {source: github, attributes: {repository_id: 78, ref: refs/heads/main}, identity: publisher, expect: deny}
