@@ -33,7 +33,7 @@ def measure_comparison() -> dict[str, float]:
     templated = re.sub(r"(job-\d+)(?=:\n)", r"\1/${task}", fixed)
     templated = re.sub(r"(job-\d+)(?=-writer|@)", r"\1-${task}", templated)
     samples = defaultdict(list)
-    for name, text in [("fixed", fixed), ("templated", templated)] * 5:
+    for name, text in [("fixed", fixed), ("templated", templated)] * 3:
         samples[f"load_{name}_s"].append(_seconds_to_load(text))
         with patch("carnet.policy.checks.workloads.check_targets", return_value=()):
             samples[f"load_{name}_uncompared_s"].append(_seconds_to_load(text))
