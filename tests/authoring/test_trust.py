@@ -15,7 +15,8 @@ SHOP = ["--set", "namespace=shop-eu", "--set", "namespace=shop-us", "--set", "se
 def trust(cli, tmp_path):
     def run(cloud, *flags, policy=None, issuer=ISSUER):
         (tmp_path / "policy.yaml").write_text(policy or cloud_policy.policy())
-        return cli("trust", cloud, "--policy", tmp_path / "policy.yaml", "--issuer", issuer, *flags)
+        flags = flags if "--issuer" in flags else ("--issuer", issuer, *flags)
+        return cli("trust", cloud, "--policy", tmp_path / "policy.yaml", *flags)
 
     return run
 

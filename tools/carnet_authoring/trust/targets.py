@@ -105,7 +105,7 @@ class TrustSelection(Generic[CloudIdentity]):
             flags = " ".join(f"--set {name}=VALUE" for name in declared.required_variables)
             yield f"{declared.workload}/{declared.name} is left out, since it is a template: give {flags}"
         for declared in self.not_admitted:
-            yield f"{declared.workload}/{declared.name} is left out: its rules admit none of the --set values"
+            yield f"{declared.workload}/{declared.name} is left out: its rules admit no such caller"
         for declared in self.other_sts:
             yield f"{declared.workload}/{declared.name} is left out: set up its trust at its sts_endpoint"
         for name in sorted(self.unused):
@@ -141,7 +141,7 @@ def select(policy: Policy, kind: type[CloudIdentity], choices: Choices) -> Trust
             values = dict(zip(chosen, combination, strict=True))
             target = declared.fill(values)
             tried.update(values.items())
-            if not values or _is_given(policy, declared, values):
+            if _is_given(policy, declared, values):
                 admitted.update(values.items())
                 selection.targets.append(target)
         if len(selection.targets) == before:
