@@ -42,4 +42,4 @@ attestors:
   bridge: {type: join_token}
   hosts: {type: jwt, source: ec2, audience: carnet-hosts, where: {account: 001122334455}}
 tests:
-  - {source: west, attributes: {namespace: payments, job: settle, allocation_id: a1}, identity: main, expect: allow}
+  - {source: west, attributes: {namespace: payments, job: settle, task: main, allocation_id: a1}, identity: main, expect: allow}
