@@ -53,7 +53,12 @@ _INSTANCE = {"aws_account": "001122334455", "principal_id": "arn:aws:iam::001122
 TOKENS = [
     _token(
         "https://west.example",
-        {"nomad_namespace": "payments", "nomad_job_id": "settle-1", "nomad_allocation_id": "a1"},
+        {
+            "nomad_namespace": "payments",
+            "nomad_job_id": "settle-1",
+            "nomad_allocation_id": "a1",
+            "nomad_task": "main",
+        },
     ),
     _token("https://shop.example", {"kubernetes.io": _ACCOUNT}),
     _token(
