@@ -197,6 +197,8 @@ def test_another_customer_of_a_shared_issuer_is_refused(ask, module_platform):
     "audience",
     [
         "sts.amazonaws.com",
+        "sts.eu-west-1.amazonaws.com",
+        "api://AzureADTokenExchangeUSGov",
         "api://AzureADTokenExchange",
         "https://iam.googleapis.com/projects/1/locations/global/workloadIdentityPools/a/providers/b",
         "nomadproject.io",

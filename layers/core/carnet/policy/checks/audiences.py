@@ -1,5 +1,6 @@
 """Refuses another service's audience, because that service could replay to Carnet each token that it gets."""
 
+import re
 from collections.abc import Collection
 
 from carnet.common.problems import DataPath, Problems
@@ -8,9 +9,11 @@ from carnet.identities.registry import TOKEN_SERVICES
 from carnet.sources.problems import foreign_audience
 from carnet.sources.registry import TOKEN_SOURCE_TYPES
 
+_SCHEME = re.compile(r"\A([a-z]+:)?//")
+
 
 def _plain(audience: str) -> str:
-    return audience.lower().removeprefix("https:").strip("/")
+    return _SCHEME.sub("", audience.lower()).rstrip("/")
 
 
 _BY_AUDIENCE = {
@@ -22,15 +25,18 @@ _BY_AUDIENCE = {
         _plain(one): name for kind in TOKEN_SOURCE_TYPES for one, name in kind.facts.default_audiences.items()
     },
 }
-_BY_PREFIX = {
-    **{_plain(service.audience): service.name for service in TOKEN_SERVICES.values()},
-    **{
-        _plain(prefix): "any service that takes the platform's default audience"
-        for kind in TOKEN_SOURCE_TYPES
-        for hosted in kind.facts.hosted_issuers
-        for prefix in hosted.default_audience_prefixes
-    },
-}
+_DEFAULT_PREFIXES = tuple(
+    f"{_plain(prefix)}/"
+    for kind in TOKEN_SOURCE_TYPES
+    for hosted in kind.facts.hosted_issuers
+    for prefix in hosted.default_audience_prefixes
+)
+
+
+def cloud_of(audience: str) -> str | None:
+    """The type of identity whose cloud may take this audience."""
+    plain = f"{_plain(audience)}/"
+    return next((name for name, one in TOKEN_SERVICES.items() if re.match(one.spellings, plain)), None)
 
 
 def other_service_of(audience: str, issuers: Collection[str]) -> str | None:
@@ -40,14 +46,10 @@ def other_service_of(audience: str, issuers: Collection[str]) -> str | None:
         return _BY_AUDIENCE[plain]
     if any(plain == _plain(issuer) for issuer in issuers):
         return "the platform's own API"
-    return next(
-        (
-            name
-            for prefix, name in _BY_PREFIX.items()
-            if plain == prefix or plain.startswith((f"{prefix}/", f"{prefix}."))
-        ),
-        None,
-    )
+    if f"{plain}/".startswith(_DEFAULT_PREFIXES):
+        return "any service that takes the platform's default audience"
+    cloud = cloud_of(audience)
+    return TOKEN_SERVICES[cloud].name if cloud else None
 
 
 def check_audience(path: DataPath, audience: str, issuers: Collection[str]) -> Problems:

@@ -1,21 +1,19 @@
 """A JWT whose audience the policy chooses must not be good at a cloud, or at another identity's STS."""
 
-import re
 from collections.abc import Iterator
 
 from carnet.common.errors import quoted
 from carnet.common.problems import DataPath, Problem, Problems
 from carnet.identities.facts import ChosenAudience
 from carnet.identities.registry import TOKEN_SERVICES
+from carnet.policy.checks.audiences import cloud_of
 from carnet.policy.model import Policy
-
-_SCHEME = re.compile(r"\A([a-z]+:)?//")
 
 
 def check_identity_audiences(policy: Policy) -> Problems:
     chosen = list(_chosen_in(policy))
     stores = {one.audience: one.sts for _, one in reversed(chosen) if one.sts}
-    clouds = {audience: _cloud_of(audience) for audience in {one.audience for _, one in chosen}}
+    clouds = {audience: cloud_of(audience) for audience in {one.audience for _, one in chosen}}
     for path, (audience, sts) in chosen:
         if type_name := clouds[audience]:
             cloud = TOKEN_SERVICES[type_name].name
@@ -35,9 +33,3 @@ def _chosen_in(policy: Policy) -> Iterator[tuple[DataPath, ChosenAudience]]:
         for name, identity in declared.identities.items():
             if chosen := identity.chosen_audience:
                 yield ("workloads", workload, "identities", name, "audience"), chosen
-
-
-def _cloud_of(audience: str) -> str | None:
-    """The type of identity whose cloud may take this audience."""
-    bare = _SCHEME.sub("", audience.lower())
-    return next((name for name, one in TOKEN_SERVICES.items() if re.match(one.spellings, bare)), None)
