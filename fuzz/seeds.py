@@ -63,7 +63,13 @@ TOKENS = [
     _token("https://shop.example", {"kubernetes.io": _ACCOUNT}),
     _token(
         "https://token.actions.githubusercontent.com",
-        {"repository_id": 77, "ref": "refs/heads/main", "run_id": "9", "run_attempt": "1"},
+        {
+            "repository_id": 77,
+            "ref": "refs/heads/main",
+            "run_id": "9",
+            "run_attempt": "1",
+            "event_name": "push",
+        },
     ),
     _token("https://gitlab.com", {"project_id": "77", "job_id": "9"}),
     _token(None, {"sub": "spiffe://mesh.example/web"}),
