@@ -60,10 +60,9 @@ def proxy():
 
 
 def credential_process(machine, *options, **env):
-    source = () if any("--token" in word for word in options) else ("--token-file", machine / "token")
-    return machine.stack.cli(
-        "credential-process", "--identity=writer", "--wait=2m", *source, *options, env=NO_CAS | env
-    )
+    usual = {"--identity": "=writer", "--wait": "=2m", "--token": f"-file={machine / 'token'}"}
+    rest = [start + end for start, end in usual.items() if not any(start in word for word in options)]
+    return machine.stack.cli("credential-process", *rest, *options, env=NO_CAS | env)
 
 
 def test_the_agent_reaches_a_private_broker_through_a_proxy(machine, private_broker, proxy):

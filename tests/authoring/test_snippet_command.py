@@ -43,7 +43,7 @@ workloads:
 def snippet(cli, tmp_path):
     def snippet(arguments, *words, policy=POLICY, url="https://id.fern.example/"):
         (tmp_path / "policy.yaml").write_text(policy)
-        options = ["--policy", tmp_path / "policy.yaml", "--url", url]
+        options = ["--policy", tmp_path / "policy.yaml", *(() if "--url" in arguments else ("--url", url))]
         return cli("snippet", *options, *arguments.split(), *words)
 
     return snippet
