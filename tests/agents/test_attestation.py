@@ -221,7 +221,9 @@ def test_each_call_is_judged_by_todays_policy_and_blocks(stack, platform):
 
 
 def test_an_agent_ends_with_the_allocation_that_it_attested_from(stack, platform):
-    attestor = "  job: {type: jwt, source: west, audience: attest-job, where: {job: agent}}\n"
+    attestor = (
+        "  job: {type: jwt, source: west, audience: attest-job, where: {namespace: payments, job: agent}}\n"
+    )
     stack.apply(sample_policy(platform) + attestor)
     token, agent = platform.nomad(job="agent", allocation="a1", aud="attest-job"), HttpAgent(stack)
     assert outcome(agent.attest("job", token)) == "ok"

@@ -18,7 +18,7 @@ sources:
   ci: {{type: github, issuer: "ISSUER", audience: carnet-ci}}
   edge: {{type: nomad, issuer: "ISSUER", audience: carnet-edge, keys: {{type: pushed}}, reported_by: hosts}}
 attestors:
-  hosts: {{type: jwt, source: west, audience: carnet-agent, where: {{job: agent}}}}
+  hosts: {{type: jwt, source: west, audience: carnet-agent, where: {{namespace: payments, job: agent}}}}
 workloads:
   payments/settle:
     match:

@@ -112,10 +112,9 @@ def test_the_work_does_not_grow_with_the_square_of_the_workloads(shape):
 
 def test_diff_apply_and_rollback_print_the_loss(module_stack, module_platform, write):
     stack, token = module_stack, module_platform.nomad(job="settle")
-    before = write(policy(issuer=module_platform.issuer))
-    after = write(
-        policy(issuer=module_platform.issuer, workload=workload("all", where="{namespace: {glob: '*'}}"))
-    )
+    same = {"issuer": module_platform.issuer, "rule": "{source: west, where: {namespace: payments}}"}
+    before = write(policy(**same))
+    after = write(policy(**same, workload=workload("all", where="{namespace: {glob: '*'}}")))
     assert "short name" not in stack.cli("policy", "apply", before).ok().text
     assert stack.exchange(token, "it").status_code == 200
 

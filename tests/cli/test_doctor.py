@@ -34,7 +34,8 @@ def test_a_healthy_stack_passes_and_says_what_it_did_not_see(deployment):
     code, passed = deployment.findings("ok", "--via-role", "auditor")
     assert code == 0
     assert {line.partition(",")[0] for line in passed} == {
-        *("discovery", "clock", "key", "who may sign", "rotation", "source keys", "aws provider", "aws role")
+        *("discovery", "clock", "key", "who may sign", "rotation", "source keys", "aws provider", "aws role"),
+        "policy",
     }
     one(
         passed,

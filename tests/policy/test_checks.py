@@ -339,7 +339,10 @@ WARNED = [
     (rule({"job": "!debug"}), "use `except`"),
     (rule({"job": {"glob": "settle-.*"}}), "no regular expression"),
     (rule({"repository_id": "77", "ref": {"glob": "v*"}}, "github"), "start this with refs/heads/"),
-    (source(type="kubernetes") | rule({"service_account": "shop:web"}, "extra"), "name alone"),
+    (
+        source(type="kubernetes") | rule({"namespace": "shop", "service_account": "shop:web"}, "extra"),
+        "name alone",
+    ),
     (source(type="kubernetes", issuer="https://kubernetes.default.svc"), "only the cluster can resolve"),
     (source(type="github", issuer="https://github.com"), f"write {GITHUB_ISSUER}"),
     (rule({"job": {"glob": "v[0-9]*"}}), "only * is special"),

@@ -119,8 +119,9 @@ CASES = {
     ),
     "a glob keeps clear": (
         "the role 'admin'",
-        one("a/${job}", role("${job}"), rule(job={"glob": "a*"})) | one("ops", role("admin")),
-        one("a/${job}", role("${job}"), rule(job={"glob": "app-*"})) | one("ops", role("admin")),
+        one("a/${job}", role("${job}"), rule(namespace="a", job={"glob": "a*"})) | one("ops", role("admin")),
+        one("a/${job}", role("${job}"), rule(namespace="a", job={"glob": "app-*"}))
+        | one("ops", role("admin")),
     ),
     "one start extends another": (
         "service account 'team-1-x'",

@@ -11,6 +11,7 @@ NO = "no_matching_workload"
 SSO = {"type": "oidc", "shared": False, "attributes": {"group": "/groups", "team": "/team"}}
 NOT_CONTRACTORS = {"except": {"group": "contractors"}}
 MAIN = {"repository_id": "77", "ref": "refs/heads/main"}
+IN_GROUP = {"namespace_id": "7", "ref": "a"}
 FORK = {"project_id": "99", "project_path": "eve/web", "pipeline_source": "merge_request_event"}
 
 
@@ -84,15 +85,60 @@ def test_a_star_under_except_crosses_a_slash(ask, module_platform):
         ("gitlab", "ref", {"glob": "refs/heads/wip*"}, {"glob": "wip*"}),
         ("gitlab", "ref_path", "wip/a", "refs/heads/wip/a"),
         ("gitlab", "ref_protected", "no", "false"),
+        ("nomad", "job", "debug shell", ["debug", "shell"]),
+        ("spiffe", "path", "ops/debug", "/ops/debug"),
+        ("spiffe", "path", "spiffe://mesh.example/ops/debug", {"glob": "**/debug"}),
+        ("spiffe", "sub", "/ops/debug", "spiffe://mesh.example/ops/debug"),
+        ("gitlab", "pipeline_source", "merge_request", "merge_request_event"),
+        ("github", "event_name", "workflow-dispatch", "workflow_dispatch"),
+        ("github", "actor", "dependabot", "dependabot[bot]"),
+        ("aws", "role_arn", {"glob": "intern*"}, {"glob": "*/intern*"}),
         ("aws", "account", "1122334455", "001122334455"),
     ],
 )
 def test_an_except_that_can_never_match_is_refused(check, kind, attribute, wrong, right):
     everyone = {"sub": {"glob": "**"}}
-    refused = check({"type": kind}, everyone, **{"except": {attribute: wrong}})
+    source = {"type": kind} | ({"trust_domain": "mesh.example"} if kind == "spiffe" else {})
+    refused = check(source, everyone, **{"except": {attribute: wrong}})
     assert refused.code == 1
     assert f"except.{attribute}: this would leave nobody out" in refused.err
-    assert check({"type": kind}, everyone, **{"except": {attribute: right}}).ok().err == ""
+    assert check(source, everyone, **{"except": {attribute: right}}).ok().err == ""
+
+
+def test_an_except_ignores_case(ask, module_platform):
+    answer = ask(SSO, {"team": "ops"}, **{"except": {"group": ["Contractors", {"glob": "temp-*"}]}})
+    for group, expected in [("contractors", NO), ("TEMP-7", NO), ("staff", "ok")]:
+        assert answer(module_platform.token(team="ops", groups=[group])) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "where", "scope"),
+    [
+        ("kubernetes", {"service_account": "api"}, "namespace"),
+        ("gitlab", {"ref": "main", "ref_protected": "true"}, "project_id"),
+        ("github", {"environment": "prod"}, "repository_id"),
+    ],
+)
+def test_a_name_that_any_team_can_choose_needs_its_scope(check, kind, where, scope):
+    refused = check({"type": kind}, where)
+    assert refused.code == 1
+    assert f"match {scope} too" in refused.err
+    for value in ("77", {"glob": "**"}):
+        check({"type": kind}, where | {scope: value}).ok()
+
+
+@pytest.mark.parametrize(("namespaces", "code"), [("default", 0), (["books", "lab"], 1), ({"glob": "a*"}, 1)])
+def test_a_job_needs_its_namespace_once_there_are_several(cli, write, module_platform, namespaces, code):
+    policy = one_rule(module_platform, {"type": "nomad"}, {"job": "settle"})
+    policy["workloads"]["w"]["match"].append({"source": "it", "where": {"namespace": namespaces, "job": "b"}})
+    result = cli("policy", "check", write(as_text(policy), "policy.yaml"))
+    assert (result.code, "match[0].where: a caller in any namespace" in result.err) == (code, bool(code))
+
+
+def test_gitlab_refuses_a_list_of_refs_that_crosses_branches_and_tags(check):
+    either = {"project_id": "77", "ref_type": ["branch", "tag"]}
+    assert "under `ref_path`" in check({"type": "gitlab"}, either | {"ref": ["main", {"glob": "v*"}]}).err
+    check({"type": "gitlab"}, either | {"ref_path": ["refs/heads/main", {"glob": "refs/tags/v*"}]}).ok()
 
 
 def test_may_lack_must_name_an_attribute_of_the_except(check):
@@ -263,8 +309,8 @@ def test_a_stored_policy_with_githubs_issuer_under_another_type_gets_the_guard(m
     [
         ("github", {"where": MAIN}, {"where": MAIN | {"event_name": "issue_comment"}}, 1, 1),
         ("github", {"where": MAIN}, {"where": MAIN | {"event_name": "push"}}, 0, 1),
-        ("gitlab", {"where": {"ref": "a"}}, {"where": {"ref": "a", "ref_type": "tag"}}, 1, 1),
-        ("gitlab", {"where": {"ref": "a"}}, {"where": {"ref": "a", "project_id": "99"}}, 1, 1),
+        ("gitlab", {"where": IN_GROUP}, {"where": IN_GROUP | {"ref_type": "tag"}}, 1, 1),
+        ("gitlab", {"where": IN_GROUP}, {"where": IN_GROUP | {"project_id": "99"}}, 1, 1),
         ("nomad", {"where": {"job": "a"}, "except": {"task": "x"}}, {"may_lack": ["task"]}, 1, 0),
     ],
 )

@@ -89,7 +89,9 @@ def test_access_is_gone_before_old_policies_are_read_for_the_advice(stack, platf
 
 
 def test_what_an_agent_fetched_goes_with_the_allocation_that_it_attested_from(stack, platform):
-    attestor = "  job: {type: jwt, source: west, audience: attest-job, where: {job: agent}}\n"
+    attestor = (
+        "  job: {type: jwt, source: west, audience: attest-job, where: {namespace: payments, job: agent}}\n"
+    )
     stack.apply(sample_policy(platform) + attestor)
     agent = HttpAgent(stack)
     agent.attest("job", platform.nomad(job="agent", allocation="host", aud="attest-job"))

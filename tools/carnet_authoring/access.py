@@ -11,7 +11,7 @@ from carnet.common.templates import PLACEHOLDER
 from carnet.identities.base import BaseIdentity
 from carnet.policy.checks.policy_tests import show_value
 from carnet.policy.index import IndexedRule, PolicyIndex
-from carnet.policy.matching import as_excepted
+from carnet.policy.matching import except_matches
 
 Values = dict[str, str]
 
@@ -105,7 +105,7 @@ def _admits(access: Access, values: Values) -> bool:
     """Whether some caller with these values passes the rule."""
     matched = all(value_matches(access.where[name], values[name]) for name in values if name in access.where)
     left_out = any(
-        all(value_matches(as_excepted(value), values.get(name)) for name, value in exception.items())
+        all(except_matches(value, values.get(name)) for name, value in exception.items())
         for exception in access.except_
     )
     return matched and not left_out

@@ -29,7 +29,7 @@ attestors:
   shop-bridge: {{type: join_token}}
 workloads:
   shop/web:
-    match: [{{source: shop, where: {{service_account: web}}}}]
+    match: [{{source: shop, where: {{namespace: {{glob: '*'}}, service_account: web}}}}]
     identities:
 {ADMIN}\
       reader: {{type: aws, role_arn: "arn:aws:iam::111122223333:role/web-reader"}}

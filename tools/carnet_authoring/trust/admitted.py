@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from carnet.common.conditions import Attributes, value_matches
+from carnet.common.conditions import Attributes
 from carnet.policy.checks.callers import Callers, callers_of
-from carnet.policy.matching import as_excepted, where_mismatches
+from carnet.policy.matching import except_matches, where_mismatches
 from carnet.policy.model import Policy
 
 
@@ -22,6 +22,6 @@ def _admits(callers: Callers, values: Mapping[str, str]) -> bool:
     if any(one.attribute in values for one in where_mismatches(callers.source, callers.rule.where, known)):
         return False
     return not any(
-        all(value_matches(as_excepted(value), known.get(name)) for name, value in exception.items())
+        all(except_matches(value, known.get(name)) for name, value in exception.items())
         for exception in callers.rule.exceptions
     )

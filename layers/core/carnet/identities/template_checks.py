@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from carnet.common.errors import quoted
-from carnet.common.names import Syntax
+from carnet.common.names import DNS_LABEL, Syntax
 from carnet.common.problems import DataPath, Problem, Problems, warning
 from carnet.common.templates import CALLER_VALUES, PLACEHOLDER, placeholders, shortest
 from carnet.sources.base import Source
@@ -56,11 +56,18 @@ class TemplateChecker:
                 example = (
                     f"one caller's ${{{name}}} could include the text that separates it from the next value"
                 )
-                fix = "use one value, or separate them with a character that the first cannot contain"
+                fix = self._how_to_separate(name, each)
                 yield Problem(
                     path, f"different values could render {quoted(template)} alike, as {example}: {fix}"
                 )
                 return
+
+    def _how_to_separate(self, first: str, each: Syntax) -> str:
+        if each.allows("a@a") and first in self.in_name:
+            return "separate them with @"
+        if each is DNS_LABEL:
+            return "separate them with a dot"
+        return "use one value, and pin the others in `where`"
 
     def _check_value(self, path: DataPath, name: str, each: Syntax) -> Problems:
         if name in CALLER_VALUES:

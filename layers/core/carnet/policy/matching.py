@@ -36,17 +36,19 @@ def rule_mismatches(source: Source, rule: Rule, attributes: Attributes) -> list[
     return found
 
 
-def as_excepted(value: Value) -> Value:
-    """`value`, as an `except` reads it. There `*` also crosses `/`, so `wip-*` leaves out `wip-a/b` too."""
-    return [
-        Glob(one.glob.replace("*", "**")) if isinstance(one, Glob) else one for one in alternatives(value)
+def except_matches(value: Value, actual: str | list[str] | None) -> bool:
+    """Wider than in `where`: case is ignored, and `*` crosses `/`, so `wip-*` leaves out `WIP-a/b` too."""
+    wider = [
+        Glob(one.glob.lower().replace("*", "**")) if isinstance(one, Glob) else one.lower()
+        for one in alternatives(value)
     ]
+    return actual is not None and value_matches(wider, [text.lower() for text in listed(actual)])
 
 
 def _escapes(rule: Rule, name: str, value: Value, attributes: Attributes) -> bool:
     """A caller escapes an `except` only by showing an attribute that differs, or by `may_lack`."""
     actual = attributes.get(name)
-    if value_matches(as_excepted(value), actual):
+    if except_matches(value, actual):
         return False
     return name in listed(rule.may_lack) or not (actual is None or isinstance(actual, PartlyReadList))
 
@@ -54,4 +56,4 @@ def _escapes(rule: Rule, name: str, value: Value, attributes: Attributes) -> boo
 def _excepted(name: str, value: Value, attributes: Attributes) -> Mismatch:
     """An attribute that did not match is missing or unreadable, and is reported as missing."""
     actual = attributes.get(name)
-    return Mismatch(name, value, actual if value_matches(as_excepted(value), actual) else None, excepted=True)
+    return Mismatch(name, value, actual if except_matches(value, actual) else None, excepted=True)

@@ -53,6 +53,8 @@ class AwsSource(TokenSource, tag="aws"):
         text = value.glob if isinstance(value, Glob) else value
         if attribute == "role_arn" and ":assumed-role/" in text:
             return "the token names the role, and not its session: write arn:aws:iam::ACCOUNT:role/NAME"
+        if attribute == "role_arn" and not "arn:".startswith(text.partition("*")[0][:4]):
+            return "the token gives the role's ARN: write arn:aws:iam::ACCOUNT:role/NAME"
         if attribute == "account" and isinstance(value, str) and not (len(value) == 12 and value.isdecimal()):
             return "an account's id is 12 digits, with its leading zeros and no dashes: write it so"
         return None

@@ -16,7 +16,7 @@ from carnet.common.limits import MAX_ALLOCATION_ID
 from carnet.common.problems import DataPath, Problem, Problems
 from carnet.common.schema import Strict, described
 from carnet.sources.claims import Claims, RegisteredClaims, as_attribute, follow_pointer
-from carnet.sources.facts import Recognised, SourceFacts
+from carnet.sources.facts import Recognised, Scope, SourceFacts
 from carnet.sources.guards import Guard
 from carnet.sources.key_settings import DiscoveryKeys, KeySetting, PushedKeys
 
@@ -88,6 +88,10 @@ class Source(Strict):
         """The attributes in which the callers of one run can differ."""
         return frozenset()
 
+    def check_where(self, where: Where) -> str | None:
+        """An error if these conditions, taken together, match callers that their writer would not expect."""
+        return None
+
     def check_template_value(self, attribute: str, where: Where) -> str | None:
         """An error if unlike callers of a rule with this `where` could have the same `${attribute}`."""
         return None
@@ -110,6 +114,7 @@ class TokenSource(Source, kw_only=True):
     """
 
     facts: ClassVar[SourceFacts]
+    scope: ClassVar[Scope | None] = None
     requires_iss: ClassVar[bool] = True
     requires_iat: ClassVar[bool] = True
 

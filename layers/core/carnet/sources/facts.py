@@ -1,10 +1,11 @@
 """The facts that each type of token source states about its platform."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from carnet.common.conditions import Glob, value_matches
 from carnet.common.errors import quoted
+from carnet.common.problems import closest
 from carnet.common.schema import Frozen
 from carnet.sources.guards import Guard
 
@@ -35,6 +36,22 @@ def not_a_choice(value: str | Glob, choices: tuple[str, ...]) -> str | None:
     if any(value_matches(value, choice) for choice in choices):
         return None
     return f"this attribute is always {' or '.join(choices)}: write one of those"
+
+
+def near_miss(value: str | Glob, known: Collection[str]) -> str | None:
+    """For `check_rule_value`, on an attribute to whose `known` values the platform may add."""
+    if isinstance(value, str) and value not in known and (meant := closest(value, known)):
+        return f"{quoted(value)} is not a known value: did you mean {quoted(meant)}?"
+    return None
+
+
+class Scope(NamedTuple):
+    """A part of a platform, such as a namespace, inside which a team chooses its own names."""
+
+    what: str
+    named_by: tuple[str, ...]  # the attributes that say which one a caller is in; the usual one first
+    local_names: tuple[str, ...]  # the attributes that can be alike in two of them
+    always_several: bool  # if not, the platform counts as having several once a policy's rules name several
 
 
 class HostedIssuer(NamedTuple):

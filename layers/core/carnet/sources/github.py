@@ -12,9 +12,11 @@ from carnet.sources.facts import (
     HostedIssuer,
     OwnerIds,
     Recognised,
+    Scope,
     SourceFacts,
     Starter,
     name_for_a_number,
+    near_miss,
     not_a_choice,
 )
 from carnet.sources.guards import Guard, exact_values
@@ -38,6 +40,13 @@ _TRUSTED_EVENTS = frozenset({
     "branch_protection_rule", "create", "delete", "label", "merge_group", "milestone", "page_build", "public",
     "push", "registry_package", "release", "repository_dispatch", "schedule", "workflow_dispatch",
 })  # fmt: skip
+_EVENTS = _TRUSTED_EVENTS | {
+    "check_run", "check_suite", "deployment", "deployment_status", "discussion", "discussion_comment",
+    "dynamic", "fork", "gollum", "image_version", "issue_comment", "issues", "pull_request",
+    "pull_request_review", "pull_request_review_comment", "pull_request_target", "status", "watch",
+    "workflow_run",
+}  # fmt: skip
+_BOTS = ("dependabot", "github-actions", "renovate")
 
 
 class _EventGuard(Guard):
@@ -80,6 +89,13 @@ class GitHubSource(TokenSource, tag="github", kw_only=True):
     """GitHub Actions."""
 
     issuer: Issuer = _ISSUER
+
+    scope = Scope(
+        "repository",
+        (*_OWNER_IDS.attributes, "repository", "repository_owner", "workflow_ref", "job_workflow_ref"),
+        ("ref", "ref_protected", "environment", "workflow"),
+        always_several=True,
+    )
 
     facts = SourceFacts(
         attributes=top_level("""
@@ -127,6 +143,10 @@ class GitHubSource(TokenSource, tag="github", kw_only=True):
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
         if attribute in _CHOICES:
             return not_a_choice(value, _CHOICES[attribute])
+        if attribute == "event_name":
+            return near_miss(value, _EVENTS)
+        if attribute == "actor" and isinstance(value, str) and value.lower() in _BOTS:
+            return f"an app's name ends in [bot]: write {quoted(f'{value.lower()}[bot]')}"
         if attribute in ("head_ref", "base_ref") and isinstance(value, str) and value.startswith("refs/"):
             return f"GitHub gives {attribute} as a short name, such as main: leave out refs/heads/"
         if attribute != "ref":

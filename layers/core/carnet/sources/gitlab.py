@@ -2,7 +2,7 @@
 
 from typing import final
 
-from carnet.common.conditions import Attributes, Glob, Mismatch, Where
+from carnet.common.conditions import Attributes, Glob, Mismatch, Where, alternatives, value_matches
 from carnet.common.problems import DataPath, Problems
 from carnet.sources.base import Issuer, TokenSource
 from carnet.sources.claims import Claims, RegisteredClaims, top_level
@@ -10,9 +10,11 @@ from carnet.sources.facts import (
     HostedIssuer,
     OwnerIds,
     Recognised,
+    Scope,
     SourceFacts,
     Starter,
     name_for_a_number,
+    near_miss,
     not_a_choice,
 )
 from carnet.sources.guards import Guard, exact_values
@@ -32,6 +34,16 @@ _CHOICES = {
     "environment_protected": ("true", "false"),
     "project_visibility": ("public", "private", "internal"),
 }
+_PIPELINE_SOURCES = (
+    "api", "chat", "external", "external_pull_request_event", "merge_request_event", "ondemand_dast_scan",
+    "ondemand_dast_validation", "parent_pipeline", "pipeline", "push", "schedule",
+    "security_orchestration_policy", "trigger", "web", "webide",
+)  # fmt: skip
+_WHOSE = tuple(
+    f"{side}{name}"
+    for side in ("", "job_", "source_")
+    for name in ("project_id", "project_path", "namespace_id", "namespace_path")
+)
 
 
 class _BranchGuard(Guard):
@@ -111,6 +123,13 @@ class GitLabSource(TokenSource, tag="gitlab", kw_only=True):
 
     issuer: Issuer = _ISSUER
 
+    scope = Scope(
+        "project",
+        (*_WHOSE, "ci_config_ref_uri", "user_id", "user_login", "user_email", "groups_direct"),
+        ("ref", "ref_path", "ref_protected", "environment", "environment_protected", "deployment_tier"),
+        always_several=True,
+    )
+
     facts = SourceFacts(
         attributes=top_level("""
             ci_config_ref_uri ci_config_sha deployment_tier environment environment_action
@@ -141,6 +160,12 @@ class GitLabSource(TokenSource, tag="gitlab", kw_only=True):
     def default_id_is_single_run(self, allocation: str) -> bool:
         return True
 
+    def check_where(self, where: Where) -> str | None:
+        both = all(value_matches(where.get("ref_type", []), one) for one in _CHOICES["ref_type"])
+        if both and len(alternatives(where.get("ref", []))) > 1:
+            return "each `ref` here matches as a branch and as a tag: list them in full under `ref_path`"
+        return None
+
     def check_template_value(self, attribute: str, where: Where) -> str | None:
         if attribute == "ref" and not {"ref", "ref_type"} & where.keys():
             return "on GitLab a tag and a branch can have the same ${ref}: add `ref_type: branch` to the rule"
@@ -153,6 +178,8 @@ class GitLabSource(TokenSource, tag="gitlab", kw_only=True):
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
         if attribute in _CHOICES:
             return not_a_choice(value, _CHOICES[attribute])
+        if attribute == "pipeline_source":
+            return near_miss(value, _PIPELINE_SOURCES)
         text = value.glob if isinstance(value, Glob) else value
         if attribute == "ref_path" and not "refs/".startswith(text.partition("*")[0][:5]):
             return "GitLab gives `ref_path` in full: start this with refs/heads/ or refs/tags/"

@@ -15,6 +15,7 @@ from carnet.sources.claims import Claims, RegisteredClaims
 from carnet.sources.facts import (
     OWNER_IS_SUBJECT,
     Recognised,
+    Scope,
     SourceFacts,
     Starter,
 )
@@ -38,6 +39,8 @@ class KubernetesSource(TokenSource, tag="kubernetes", kw_only=True):
         str | None,
         described("The pod label by which the webhook gives each app a service account of its own."),
     ] = None
+
+    scope = Scope("namespace", ("namespace",), ("service_account", "pod"), always_several=True)
 
     facts = SourceFacts(
         attributes={

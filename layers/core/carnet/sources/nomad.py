@@ -6,7 +6,7 @@ from carnet.common.conditions import Attributes, Glob, listed
 from carnet.common.problems import DataPath, Problems
 from carnet.sources.base import TokenSource
 from carnet.sources.claims import Claims, RegisteredClaims
-from carnet.sources.facts import OWNER_IS_SUBJECT, Recognised, SourceFacts, Starter
+from carnet.sources.facts import OWNER_IS_SUBJECT, Recognised, Scope, SourceFacts, Starter
 
 _NOMAD_API_AUDIENCE = "nomadproject.io"
 
@@ -14,6 +14,9 @@ _NOMAD_API_AUDIENCE = "nomadproject.io"
 @final
 class NomadSource(TokenSource, tag="nomad"):
     """A Nomad cluster."""
+
+    # Many clusters have only the namespace `default`.
+    scope = Scope("namespace", ("namespace",), ("job", "task", "service"), always_several=False)
 
     facts = SourceFacts(
         attributes={

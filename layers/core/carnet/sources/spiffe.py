@@ -74,6 +74,11 @@ class SpiffeSource(TokenSource, tag="spiffe", kw_only=True):
 
     @classmethod
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
+        text = value.glob if isinstance(value, Glob) else value
+        if attribute == "path" and not text.startswith(("/", "*")):
+            return "`path` is what follows the trust domain, such as /ops/web: start it with a /"
+        if attribute == "sub" and not "spiffe://".startswith(text.partition("*")[0][:9]):
+            return "`sub` is the whole SPIFFE ID: start it with spiffe://, or match `path`"
         return None
 
     @classmethod

@@ -9,6 +9,7 @@ from carnet.common.problems import MAX_ERRORS, Problem
 from carnet.common.text_checks import check_trust_domain
 from carnet.policy.checks.attestors import check_attestors
 from carnet.policy.checks.policy_tests import check_tests, run_policy_tests
+from carnet.policy.checks.scopes import check_scopes
 from carnet.policy.checks.sources import check_sources
 from carnet.policy.checks.workloads import check_workloads
 from carnet.policy.model import Policy
@@ -30,6 +31,7 @@ def _static_problems(policy: Policy, own_issuer: str | None) -> Iterator[Problem
     yield from check_sources(policy, own_issuer)
     yield from check_workloads(policy)
     yield from check_attestors(policy)
+    yield from check_scopes(policy)
     yield from check_tests(policy)
 
 

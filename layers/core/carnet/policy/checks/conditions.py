@@ -18,6 +18,7 @@ from carnet.sources.problems import unknown_attribute
 Sources = Mapping[str, Source]
 
 _MAY_HOLD_COMMAS = ("sub", "workflow")
+_MAY_HOLD_SPACES = ("sub", "task", "environment", "workflow", "workflow_ref", "job_workflow_ref")
 
 
 def check_where(path: DataPath, where: Where, sources: Sources) -> Problems:
@@ -29,6 +30,8 @@ def check_where(path: DataPath, where: Where, sources: Sources) -> Problems:
     for name, source in sources.items():
         if isinstance(source, TokenSource):
             yield from check_owner_is_pinned(path, where, name, source)
+        if message := source.check_where(where):
+            yield Problem(path, message)
         for guard in source.guards:
             yield from (warning((*path, attribute), message) for attribute, message in guard.caution(where))
 
@@ -101,6 +104,9 @@ def _syntax_mistake(attribute: str, value: str | Glob, among: Value) -> str | No
 def _platform_mistake(source: Source, attribute: str, value: str | Glob) -> str | None:
     if message := source.check_rule_value(attribute, value):
         return message
+    of_platform = isinstance(source, TokenSource) and attribute in source.facts.attributes
+    if of_platform and " " in _text(value) and attribute not in _MAY_HOLD_SPACES:
+        return f"{quoted(_text(value))} is one value, including the space: put several in [ ]"
     character = source.always_contains.get(attribute)
     if character and isinstance(value, str) and character not in value:
         return f"{attribute} always holds a {character}, unlike {quoted(value)}: write it in full"
