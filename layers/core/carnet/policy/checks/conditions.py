@@ -41,8 +41,8 @@ def check_exception(path: DataPath, exception: Where, sources: Sources) -> Probl
         yield Problem(path, "an empty `except` would leave out every caller: name an attribute, or remove it")
     yield from _check_conditions(path, exception, sources)
     for attribute, message in _mistakes(exception, sources):
-        fix = "If the value really is like this, use a glob with * in place of the unusual part"
-        yield Problem((*path, attribute), f"this would leave nobody out, since {message}. {fix}")
+        fix = "if the value really is like this, use a glob with * in place of the unusual part"
+        yield Problem((*path, attribute), f"this would leave nobody out, since {message} ({fix})")
 
 
 def check_may_lack(path: DataPath, rule: Rule) -> Problems:
