@@ -13,7 +13,7 @@ from carnet.policy.model import CompiledPolicy
 from carnet_cli.operator import BrokerError
 from tests.support.policies import load, policy
 
-OTHER_JOB = "{source: west, where: {job: refund}}"
+OTHER_JOB = "{source: west, where: {namespace: payments, job: refund}}"
 
 
 @pytest.fixture

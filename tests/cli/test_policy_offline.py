@@ -22,7 +22,12 @@ def test_a_policy_saved_on_windows_has_the_same_version(cli, write):
 
 
 def test_check_names_every_error_with_its_file_and_line(cli, write):
-    file = write(policy(rule="{source: wset, where: {job: a}}", identity="{type: jwt, audience: a, ttl: 2d}"))
+    file = write(
+        policy(
+            rule="{source: wset, where: {namespace: payments, job: a}}",
+            identity="{type: jwt, audience: a, ttl: 2d}",
+        )
+    )
     result = cli("policy", "check", file)
     assert (result.code, result.out) == (1, "")
     assert f"{file}:15: workloads.payments/settle.match[0].source: unknown source 'wset'" in result.err
@@ -58,7 +63,7 @@ def test_a_name_cannot_drive_the_terminal(cli, write):
 
 def test_each_test_is_shown_and_a_failure_fails_check_too(cli, write):
     tests = [
-        f"- {{source: west, attributes: {{job: {job}}}, identity: it, expect: allow}}"
+        f"- {{source: west, attributes: {{namespace: payments, job: {job}}}, identity: it, expect: allow}}"
         for job in ("settle", "lab")
     ]
     file = write(policy(test="\n  ".join(tests)))
@@ -102,7 +107,10 @@ def test_who_shows_the_rule_its_line_and_the_values_needed(cli):
 
 
 def test_who_reads_a_source_with_a_dash_out_of_a_role(cli, write):
-    source, rule = "us-2: {type: scheduler, attributes: [job]}", "{source: us-2, where: {job: a-b}}"
+    source, rule = (
+        "us-2: {type: scheduler, attributes: [job]}",
+        "{source: us-2, where: {job: a-b}}",
+    )
     identity = f'{{type: aws, role_arn: "{ROLE}/${{source}}-${{job}}"}}'
     file = write(policy(source=source, rule=rule, identity=identity))
     assert cli("policy", "who", file, "--role", "us-2-a-b", "--json").json[0]["when"] == {"job": "a-b"}
@@ -120,14 +128,23 @@ def on_github(where):
 @pytest.mark.parametrize(
     ("narrow", "wide"),
     [
-        ({}, on_west("where: {job: [settle, refund]}")),
-        ({}, on_west("where: {job: {glob: 's*'}}")),
-        (on_west("where: {job: {glob: 'settle-*'}}"), on_west("where: {job: {glob: 's*'}}")),
-        (on_west("where: {job: {glob: 'a*'}}"), on_west("where: {job: {glob: 'a**'}}")),
-        (on_west("where: {job: settle, task: main}"), {}),
-        (on_west("where: {job: settle}, except: {task: debug}"), {}),
-        (on_west("where: {job: a}, except: {task: [b, c]}"), on_west("where: {job: a}, except: {task: b}")),
-        ({}, {"rule": "{source: [west, east], where: {job: settle}}"}),
+        ({}, on_west("where: {namespace: payments, job: [settle, refund]}")),
+        ({}, on_west("where: {namespace: payments, job: {glob: 's*'}}")),
+        (
+            on_west("where: {namespace: payments, job: {glob: 'settle-*'}}"),
+            on_west("where: {namespace: payments, job: {glob: 's*'}}"),
+        ),
+        (
+            on_west("where: {namespace: payments, job: {glob: 'a*'}}"),
+            on_west("where: {namespace: payments, job: {glob: 'a**'}}"),
+        ),
+        (on_west("where: {namespace: payments, job: settle, task: main}"), {}),
+        (on_west("where: {namespace: payments, job: settle}, except: {task: debug}"), {}),
+        (
+            on_west("where: {namespace: payments, job: a}, except: {task: [b, c]}"),
+            on_west("where: {namespace: payments, job: a}, except: {task: b}"),
+        ),
+        ({}, {"rule": "{source: [west, east], where: {namespace: payments, job: settle}}"}),
         ({}, {"workload": workload("lab/new")}),
     ],
 )
@@ -153,9 +170,9 @@ def test_diff_says_who_gains_and_loses_what(cli, write):
     result = cli("policy", "diff", after, "--against", before, "--exit-code")
     assert result.code == 1
     assert result.out.split("\n") == [
-        "+ west: job='settle'",
+        "+ west: namespace='payments' job='settle'",
         f"    gains payments/settle/it (aws {ROLE}/admin)",
-        "- west: job='settle'",
+        "- west: namespace='payments' job='settle'",
         f"    loses payments/settle/it (aws {ROLE}/writer)",
         '~ sources.west.issuer: "https://nomad.fern.example" -> "https://new.example"',
         f'~ workloads.payments/settle.identities.it.role_arn: "{ROLE}/writer" -> "{ROLE}/admin"',
@@ -165,8 +182,8 @@ def test_diff_says_who_gains_and_loses_what(cli, write):
 
 
 def test_diff_ignores_comments_and_order(cli, write):
-    before = write(policy(**on_west("where: {job: [a, b], task: c}")))
-    after = write("# moved\n" + policy(**on_west("where: {task: c, job: [b, a]}")))
+    before = write(policy(**on_west("where: {namespace: payments, job: [a, b], task: c}")))
+    after = write("# moved\n" + policy(**on_west("where: {namespace: payments, task: c, job: [b, a]}")))
     assert "No change" in cli("policy", "diff", after, "--against", before, "--exit-code").ok().out
 
 
@@ -185,7 +202,9 @@ def test_the_schema_serves_an_editor(cli):
         return jsonschema.Draft202012Validator(schema).is_valid(as_an_editor_reads_it)
 
     assert accepts(EXAMPLE.read_text())
-    assert accepts(policy(**on_west("where: {job: 1.10, namespace: no, task: [7, true]}")))
+    assert accepts(
+        policy(**on_west("where: {namespace: payments, job: 1.10, namespace: no, task: [7, true]}"))
+    )
     assert not accepts(policy(identity="{type: jwt, audiense: a}"))
     assert not accepts(policy(identity="{audience: a}"))
     assert not accepts(policy(top="agent_ids: never"))

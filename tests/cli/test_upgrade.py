@@ -16,8 +16,8 @@ RULES = {
     "short-ref": ("gitlab", {"where": {"project_id": "77", "ref": "main"}}),
     "whole-group": ("gitlab", {"where": {"namespace_id": "7"}}),
     "typed-ref": ("gitlab", {"where": {"project_id": "77", "ref": "main", "ref_type": "branch"}}),
-    "except": ("nomad", {"where": {"job": "a"}, "except": {"task": "debug"}}),
-    "plain": ("nomad", {"where": {"job": "b"}}),
+    "except": ("nomad", {"where": {"namespace": "a"}, "except": {"task": "debug"}}),
+    "plain": ("nomad", {"where": {"namespace": "b"}}),
 }
 CHANGED = ["any-event", "short-ref", "whole-group", "except"]
 
@@ -84,7 +84,7 @@ def test_a_stored_policy_serves_and_doctor_says_what_must_change(
     workloads = policy["workloads"]
     never = workloads["plain"] | {"match": [workloads["plain"]["match"][0] | {"except": {"job": "debug-*"}}]}
     store_unchecked(module_stack, policy | {"workloads": workloads | {"plain": never}})
-    assert outcome(module_stack.exchange(module_platform.nomad(job="b", aud="nomad"), "id")) == "ok"
+    assert outcome(module_stack.exchange(module_platform.nomad("b", aud="nomad"), "id")) == "ok"
 
     def findings(url):
         checks = json.loads(module_stack.cli("doctor", "--json", "--url", url).out)["checks"]

@@ -16,7 +16,7 @@ sources:
   west: {type: nomad, issuer: "ISSUER", audience: carnet}
 workloads:
   payments/settle:
-    match: [{source: west, where: {job: settle}}]
+    match: [{source: west, where: {namespace: payments, job: settle}}]
     identities:
       vault: {type: jwt, audience: vault.fern.example, ttl: 24h}
 """

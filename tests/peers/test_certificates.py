@@ -162,7 +162,14 @@ def test_handshakes_go_on_through_renewal_and_a_root_rotation(stack, platform, t
     stack.configure({"PrepublicationHours": "0"})
     sources = {"west": {"type": "nomad", "issuer": platform.issuer, "audience": "carnet"}}
     stack.apply(
-        policy(sources, *({"source": "west", "where": {"job": job}} for job in ("ledger", "web")), "30s")
+        policy(
+            sources,
+            *(
+                {"source": "west", "where": {"namespace": {"glob": "*"}, "job": job}}
+                for job in ("ledger", "web")
+            ),
+            "30s",
+        )
     )
     tls_context, port = runpy.run_path(str(MTLS))["tls_context"], free_port()
     seen, done = [], threading.Event()  # for each handshake: the server's serial, its root, the client's root

@@ -26,7 +26,7 @@ attestors:
   west-bridge: {{type: join_token}}
 workloads:
   lab/any:
-    match: [{{source: west, where: {{job: {{glob: "lab-*"}}}}}}]
+    match: [{{source: west, where: {{namespace: {{glob: '*'}}, job: {{glob: "lab-*"}}}}}}]
     identities: {{vault: {{type: jwt, audience: vault}}}}
 """
 

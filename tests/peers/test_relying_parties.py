@@ -28,7 +28,9 @@ def for_vault(audience="vault.fern.example"):
 
 
 def nomad_policy(platform, **identities):
-    return policy({"type": "nomad", "issuer": platform.issuer}, {"job": "settle"}, **identities)
+    return policy(
+        {"type": "nomad", "issuer": platform.issuer}, {"namespace": "payments", "job": "settle"}, **identities
+    )
 
 
 def test_a_pod_bound_token_is_exchanged(stack, kube):

@@ -36,7 +36,12 @@ def inline(*keys):
 
 
 def attestor(**changes):
-    usual = {"type": "jwt", "source": "west", "audience": "carnet-agent", "where": {"job": "agent"}}
+    usual = {
+        "type": "jwt",
+        "source": "west",
+        "audience": "carnet-agent",
+        "where": {"namespace": "ops", "job": "agent"},
+    }
     return {"attestor": f"hosts: {flow(usual, changes)}"}
 
 
@@ -95,7 +100,7 @@ def tags(number):
 ACCOUNT = "settle@fern-prod.iam.gserviceaccount.com"
 GITHUB_ISSUER = "https://token.actions.githubusercontent.com"
 GITLAB = source(type="gitlab", issuer=None)
-BOTH = rule({"job": "a"}, ["west", "east"])
+BOTH = rule({"namespace": "a"}, ["west", "east"])
 
 # The part that is at fault comes last.
 REFUSED = [
@@ -154,17 +159,17 @@ REFUSED = [
     (source(type="spiffe", trust_domain="mesh", issuer=None), "discovery needs an issuer"),
     ({"source": "extra: {type: scheduler, attributes: [allocation]}"}, "already has a meaning"),
     # Rules
-    (rule({"job": "a"}, "wset"), "did you mean 'west'?"),
-    (rule({"job": "a"}, []), "name a source"),
+    (rule({"namespace": "a"}, "wset"), "did you mean 'west'?"),
+    (rule({"namespace": "a"}, []), "name a source"),
     (rule({}), "an empty `where`"),
-    (rule({"job": []}), "an empty list"),
+    (rule({"namespace": "a", "job": []}), "an empty list"),
     (rule({"namspace": "a"}), "did you mean 'namespace'?"),
     (rule({"source": "west"}), "has no attribute 'source'"),
-    (rule({"job": "${namespace}"}), "not filled in here"),
-    (rule({"job": "a"}, except_={}), "an empty `except`"),
-    (rule({"job": "a"}, except_=[{"task": "a"}, {}]), "an empty `except`"),
-    (rule({"job": "a"}, except_={"task": []}), "an empty list"),
-    (rule({"job": "a"}, except_={"tsak": "debug"}), "did you mean 'task'?"),
+    (rule({"namespace": "a", "job": "${namespace}"}), "not filled in here"),
+    (rule({"namespace": "a"}, except_={}), "an empty `except`"),
+    (rule({"namespace": "a"}, except_=[{"task": "a"}, {}]), "an empty `except`"),
+    (rule({"namespace": "a"}, except_={"task": []}), "an empty list"),
+    (rule({"namespace": "a"}, except_={"tsak": "debug"}), "did you mean 'task'?"),
     (rule({"namespace": "a"}, ["west", "extra"]), "'extra' has no attribute 'namespace'"),
     (source(attributes={"group": "/groups"}) | rule({"groups": "a"}, "extra"), "declared as 'group'"),
     # Ignoring these would let the wrong caller in
@@ -179,9 +184,9 @@ REFUSED = [
         | source(issuer=GITHUB_ISSUER, audience="b", attributes={"id": "/repository_id"}),
         "use `type: github`",
     ),
-    (rule({"job": "a"}, except_={"task": "debug "}), "stray space"),
-    (rule({"job": "a"}, except_={"task": "debug, shell"}), "put several in [ ]"),
-    (rule({"job": "a"}, except_={"task": "~"}), "does not mean missing"),
+    (rule({"namespace": "a"}, except_={"task": "debug "}), "stray space"),
+    (rule({"namespace": "a"}, except_={"task": "debug, shell"}), "put several in [ ]"),
+    (rule({"namespace": "a"}, except_={"task": "~"}), "does not mean missing"),
     # Owners
     (rule({"repository": "fern/settle"}, "github"), "repository_id or repository_owner_id"),
     (rule({"sub": "repo:fern/settle:ref:refs/heads/main"}, "github"), "repository_id or"),
@@ -217,7 +222,7 @@ REFUSED = [
     ({"name": "apps/${jbo}"}, "did you mean 'job'?"),
     (BOTH | {"name": "apps/${job}"}, "same_across_sources"),
     (
-        rule({"job": "a"}, ["west", "extra"]) | {"name": "${source}/${task}"},
+        rule({"job": {"glob": "*"}}, ["west", "extra"]) | {"name": "${source}/${task}"},
         "'extra' has no attribute 'task'",
     ),
     ({"workload": workload("payments/${job}")}, "'payments/settle' could render alike"),
@@ -225,7 +230,7 @@ REFUSED = [
     ({"name": "a/${job}", "workload": workload("${task}/b")}, "could render alike"),
     ({"name": "${source}/a", "workload": workload("west/a", "east")}, "could render alike"),
     ({"workload": "b: {match: [], identities: {it: {type: x509}}}"}, "nothing can match"),
-    ({"workload": "b: {match: [{source: west, where: {job: a}}], identities: {}}"}, "has no identity"),
+    ({"workload": "b: {match: [{source: west, where: {namespace: a}}], identities: {}}"}, "has no identity"),
     ({"workload": workload("b", identity="a.b")}, "not an identity's name"),
     ({"workload": workload("b", identity="i" * 129)}, "not an identity's name"),
     ({"name": "? " + "w" * 2049 + "\n  "}, "may take 2048 bytes"),
@@ -259,7 +264,7 @@ REFUSED = [
     (aws(role_arn=f"{ROLE}/${{namespace}}@${{job}}"), "different values could render"),
     (
         source(name="west-2", type="nomad")
-        | rule({"job": "a"}, ["west", "west-2"])
+        | rule({"namespace": "a"}, ["west", "west-2"])
         | aws(role_arn=f"{ROLE}/${{source}}-${{job}}"),
         "different values could render",
     ),
@@ -328,16 +333,19 @@ REFUSED = [
     # Tests
     (expectation({"job": "a"}, "deny", on="wset"), "did you mean 'west'?"),
     (expectation({"jbo": "settle"}, "deny"), "did you mean 'job'?"),
-    (expectation({"job": "settle"}, "deny"), "match[0] of 'payments/settle' allows it"),
-    (expectation({"job": "other"}), "job must be 'settle', but is 'other'"),
-    (expectation({"job": "settle"}, identity="other"), "identity_not_found"),
+    (
+        expectation({"namespace": "payments", "job": "settle"}, "deny"),
+        "match[0] of 'payments/settle' allows it",
+    ),
+    (expectation({"namespace": "payments", "job": "other"}), "job must be 'settle', but is 'other'"),
+    (expectation({"namespace": "payments", "job": "settle"}, identity="other"), "identity_not_found"),
 ]
 
 WARNED = [
     (source(ca_pem=CA_PEM, keys={"type": "pushed"}, reported_by="bridge"), "never fetched"),
-    (rule({"job": "settle-*"}), "write {glob: 'settle-*'}"),
-    (rule({"job": "!debug"}), "use `except`"),
-    (rule({"job": {"glob": "settle-.*"}}), "no regular expression"),
+    (rule({"namespace": "a", "job": "settle-*"}), "write {glob: 'settle-*'}"),
+    (rule({"namespace": "a", "job": "!debug"}), "use `except`"),
+    (rule({"namespace": "a", "job": {"glob": "settle-.*"}}), "no regular expression"),
     (rule({"repository_id": "77", "ref": {"glob": "v*"}}, "github"), "start this with refs/heads/"),
     (
         source(type="kubernetes") | rule({"namespace": "shop", "service_account": "shop:web"}, "extra"),
@@ -345,7 +353,7 @@ WARNED = [
     ),
     (source(type="kubernetes", issuer="https://kubernetes.default.svc"), "only the cluster can resolve"),
     (source(type="github", issuer="https://github.com"), f"write {GITHUB_ISSUER}"),
-    (rule({"job": {"glob": "v[0-9]*"}}), "only * is special"),
+    (rule({"namespace": "a", "job": {"glob": "v[0-9]*"}}), "only * is special"),
     (rule({"repository_id": "77", "ref": "main"}, "github"), "write 'refs/heads/main'"),
     (GITLAB | rule({"project_id": "1", "ref": "refs/heads/main"}, "extra"), "match `ref_path`"),
     (rule({"repository_owner_id": "fern"}, "github"), "a name, where an id belongs"),
@@ -356,10 +364,14 @@ WARNED = [
     (gcp(service_account=ACCOUNT, ttl="12h"), "more than 1h"),
     ({"top": "agent_ids: log_only"} | attestor(path="/hosts/${job}"), "outside /spire/agent/hosts/"),
     (attestor(path="/spire/agent/hosts/only"), "only one agent"),
-    (expectation({"job": "settle"}, "deny", identity="ti"), "check its spelling"),
-    (jwt(claims={"a": "${task}"}) | expectation({"job": "settle"}, "deny"), "only for lack of task"),
+    (expectation({"namespace": "payments", "job": "settle"}, "deny", identity="ti"), "check its spelling"),
     (
-        {"workload": workload("b", where="{job: settle}")} | expectation({"job": "settle"}, "deny"),
+        jwt(claims={"a": "${task}"}) | expectation({"namespace": "payments", "job": "settle"}, "deny"),
+        "only for lack of task",
+    ),
+    (
+        {"workload": workload("b", where="{namespace: payments}")}
+        | expectation({"namespace": "payments", "job": "settle"}, "deny"),
         "the short name is ambiguous",
     ),
 ]
@@ -411,8 +423,8 @@ ACCEPTED = [
     subject_of(600) | azure(tenant_id="fern.onmicrosoft.com"),
     dns("${job}.${namespace}.internal", "web-${task}.internal", "localhost"),
     attestor(path="/spire/agent/hosts/rack-${job}/${allocation}"),
-    dns("${allocation}.internal") | expectation({"job": "settle"}),
-    {"name": "a/${task}"} | expectation({"job": "settle", "task": "../b"}, "deny"),
+    dns("${allocation}.internal") | expectation({"namespace": "payments", "job": "settle"}),
+    {"name": "a/${task}"} | expectation({"namespace": "payments", "job": "settle", "task": "../b"}, "deny"),
 ]
 
 

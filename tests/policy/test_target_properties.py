@@ -46,6 +46,7 @@ def random_rule(rng):
         return rng.choice([rng.choice(values), rng.choice(values), rng.sample(values, 2), glob])
 
     where = {name: value(name) for name in rng.sample(["namespace", "job", "task"], rng.randint(1, 2))}
+    where.setdefault("namespace", {"glob": "*"})
     left_out = (
         {"except": {name: rng.choice(WORLD[name])}} if (name := rng.choice(list(WORLD))) == "job" else {}
     )

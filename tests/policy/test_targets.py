@@ -19,7 +19,7 @@ RUN = "${allocation}.internal"
 
 
 def rule(source="prod", **where):
-    return {"source": source, "where": where or {"namespace": {"glob": "*"}}}
+    return {"source": source, "where": {"namespace": {"glob": "*"}, **where}}
 
 
 def role(name, prefix=ROLE, **more):
@@ -119,9 +119,8 @@ CASES = {
     ),
     "a glob keeps clear": (
         "the role 'admin'",
-        one("a/${job}", role("${job}"), rule(namespace="a", job={"glob": "a*"})) | one("ops", role("admin")),
-        one("a/${job}", role("${job}"), rule(namespace="a", job={"glob": "app-*"}))
-        | one("ops", role("admin")),
+        one("a/${job}", role("${job}"), rule(job={"glob": "a*"})) | one("ops", role("admin")),
+        one("a/${job}", role("${job}"), rule(job={"glob": "app-*"})) | one("ops", role("admin")),
     ),
     "one start extends another": (
         "service account 'team-1-x'",

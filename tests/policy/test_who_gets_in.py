@@ -114,6 +114,7 @@ def test_an_except_ignores_case(ask, module_platform):
 @pytest.mark.parametrize(
     ("kind", "where", "scope"),
     [
+        ("nomad", {"job": "settle"}, "namespace"),
         ("kubernetes", {"service_account": "api"}, "namespace"),
         ("gitlab", {"ref": "main", "ref_protected": "true"}, "project_id"),
         ("github", {"environment": "prod"}, "repository_id"),
@@ -125,14 +126,6 @@ def test_a_name_that_any_team_can_choose_needs_its_scope(check, kind, where, sco
     assert f"match {scope} too" in refused.err
     for value in ("77", {"glob": "**"}):
         check({"type": kind}, where | {scope: value}).ok()
-
-
-@pytest.mark.parametrize(("namespaces", "code"), [("default", 0), (["books", "lab"], 1), ({"glob": "a*"}, 1)])
-def test_a_job_needs_its_namespace_once_there_are_several(cli, write, module_platform, namespaces, code):
-    policy = one_rule(module_platform, {"type": "nomad"}, {"job": "settle"})
-    policy["workloads"]["w"]["match"].append({"source": "it", "where": {"namespace": namespaces, "job": "b"}})
-    result = cli("policy", "check", write(as_text(policy), "policy.yaml"))
-    assert (result.code, "match[0].where: a caller in any namespace" in result.err) == (code, bool(code))
 
 
 def test_gitlab_refuses_a_list_of_refs_that_crosses_branches_and_tags(check):
@@ -281,7 +274,7 @@ def test_a_policys_tests_assume_a_push_to_a_branch_but_no_except_attribute(cli, 
     checked("github", MAIN, MAIN).ok()
     checked("gitlab", {"namespace_id": "7", "ref": "main"}, {"namespace_id": "7", "ref": "main"}).ok()
     assert "names it in event_name" in checked("github", MAIN, MAIN | {"event_name": "issues"}).err
-    refused = checked("nomad", {"job": "a"}, {"job": "a"}, **{"except": {"task": "debug"}})
+    refused = checked("nomad", {"namespace": "a"}, {"namespace": "a"}, **{"except": {"task": "debug"}})
     assert refused.code == 1
     assert "add task to the test's attributes, or `may_lack: [task]` to the rule" in refused.err
 
@@ -311,7 +304,7 @@ def test_a_stored_policy_with_githubs_issuer_under_another_type_gets_the_guard(m
         ("github", {"where": MAIN}, {"where": MAIN | {"event_name": "push"}}, 0, 1),
         ("gitlab", {"where": IN_GROUP}, {"where": IN_GROUP | {"ref_type": "tag"}}, 1, 1),
         ("gitlab", {"where": IN_GROUP}, {"where": IN_GROUP | {"project_id": "99"}}, 1, 1),
-        ("nomad", {"where": {"job": "a"}, "except": {"task": "x"}}, {"may_lack": ["task"]}, 1, 0),
+        ("nomad", {"where": {"namespace": "a"}, "except": {"task": "x"}}, {"may_lack": ["task"]}, 1, 0),
     ],
 )
 def test_diff_shows_a_rule_that_gets_past_a_guard_as_a_gain(

@@ -74,7 +74,7 @@ workloads:
       consul: {type: jwt, audience: consul}
 attestors:
   hosts: {type: join_token}
-  nodes: {type: jwt, source: west, audience: carnet-node, where: {job: node}}
+  nodes: {type: jwt, source: west, audience: carnet-node, where: {namespace: infra, job: node}}
 """
 
 

@@ -29,7 +29,7 @@ def policy(
     source="extra: {type: scheduler, attributes: [job]}",
     attestor="spare: {type: join_token}",
     name="payments/settle",
-    rule="{source: west, where: {job: settle}}",
+    rule="{source: west, where: {namespace: payments, job: settle}}",
     identity="{type: jwt, audience: vault}",
     workload="# no other workload",
     test="# no test",
@@ -59,7 +59,7 @@ tests:
 """
 
 
-def workload(name, source="west", where="{job: other}", identity="it"):
+def workload(name, source="west", where="{namespace: payments, job: other}", identity="it"):
     match = f"[{{source: {source}, where: {where}}}]"
     return f'"{name}": {{match: {match}, identities: {{{identity}: {{type: x509}}}}}}'
 

@@ -67,7 +67,7 @@ workloads:
 
 def many(count, identity):
     """A policy of `count` workloads, each with this identity. `#` in it becomes the workload's number."""
-    rule = "match: [{source: west, where: {job: job-#}}]"
+    rule = "match: [{source: west, where: {namespace: payments, job: job-#}}]"
     workloads = (
         f"  payments/job-#: {{{rule}, identities: {{main: {identity}}}}}\n".replace("#", str(number))
         for number in range(count)

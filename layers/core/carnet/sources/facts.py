@@ -51,7 +51,6 @@ class Scope(NamedTuple):
     what: str
     named_by: tuple[str, ...]  # the attributes that say which one a caller is in; the usual one first
     local_names: tuple[str, ...]  # the attributes that can be alike in two of them
-    always_several: bool  # if not, the platform counts as having several once a policy's rules name several
 
 
 class HostedIssuer(NamedTuple):

@@ -94,7 +94,6 @@ class GitHubSource(TokenSource, tag="github", kw_only=True):
         "repository",
         (*_OWNER_IDS.attributes, "repository", "repository_owner", "workflow_ref", "job_workflow_ref"),
         ("ref", "ref_protected", "environment", "workflow"),
-        always_several=True,
     )
 
     facts = SourceFacts(

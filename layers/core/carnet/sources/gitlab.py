@@ -127,7 +127,6 @@ class GitLabSource(TokenSource, tag="gitlab", kw_only=True):
         "project",
         (*_WHOSE, "ci_config_ref_uri", "user_id", "user_login", "user_email", "groups_direct"),
         ("ref", "ref_path", "ref_protected", "environment", "environment_protected", "deployment_tier"),
-        always_several=True,
     )
 
     facts = SourceFacts(

@@ -40,7 +40,7 @@ class KubernetesSource(TokenSource, tag="kubernetes", kw_only=True):
         described("The pod label by which the webhook gives each app a service account of its own."),
     ] = None
 
-    scope = Scope("namespace", ("namespace",), ("service_account", "pod"), always_several=True)
+    scope = Scope("namespace", ("namespace",), ("service_account", "pod"))
 
     facts = SourceFacts(
         attributes={

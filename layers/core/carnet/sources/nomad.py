@@ -15,8 +15,7 @@ _NOMAD_API_AUDIENCE = "nomadproject.io"
 class NomadSource(TokenSource, tag="nomad"):
     """A Nomad cluster."""
 
-    # Many clusters have only the namespace `default`.
-    scope = Scope("namespace", ("namespace",), ("job", "task", "service"), always_several=False)
+    scope = Scope("namespace", ("namespace",), ("job", "task", "service"))
 
     facts = SourceFacts(
         attributes={
