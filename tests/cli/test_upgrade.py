@@ -82,7 +82,9 @@ def test_a_stored_policy_serves_and_doctor_says_what_must_change(
     module_stack, module_platform, old_stack, policy
 ):
     workloads = policy["workloads"]
-    never = workloads["plain"] | {"match": [workloads["plain"]["match"][0] | {"except": {"job": "debug-*"}}]}
+    never = workloads["plain"] | {
+        "match": [workloads["plain"]["match"][0] | {"except": {"namespace": "lab-*"}}]
+    }
     store_unchecked(module_stack, policy | {"workloads": workloads | {"plain": never}})
     assert outcome(module_stack.exchange(module_platform.nomad("b", aud="nomad"), "id")) == "ok"
 

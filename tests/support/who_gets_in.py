@@ -1,6 +1,7 @@
 """One rule on one source, asked about through the command and through the broker."""
 
 import json
+from unittest import mock
 
 import msgspec
 
@@ -44,6 +45,8 @@ def store_unchecked(stack, policy):
     """Puts a policy in force as release 0.1 would have, without today's checks."""
     version, packed = pack(msgspec.convert({"format": 1, "policy": policy}, CompiledPolicy))
     stack.client("s3").put_object(Bucket=stack.bucket, Key=f"policies/{version}.json.gz", Body=packed)
-    table, head = Table(stack.table, 30), PolicyHead(version=version, trust_domain=policy["trust_domain"])
+    with mock.patch("carnet.runtime.aws.client", return_value=stack.client("dynamodb")):
+        table = Table(stack.table, 30)  # its own client would use whichever stack this process saw first
+    head = PolicyHead(version=version, trust_domain=policy["trust_domain"])
     assert table.commit(put(layout.POLICY_HEAD, head, replacing=table.get(layout.POLICY_HEAD, 0), now=0))
     stack.advance(5)
