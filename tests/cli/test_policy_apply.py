@@ -34,7 +34,7 @@ def test_a_policy_is_compared_applied_and_rolled_back(stack, platform, files):
     assert "in force already" in stack.cli("policy", "apply", settle).ok().out
     assert is_served(stack, platform, "settle")
 
-    assert "- west: job='settle'" in stack.cli("policy", "diff", refund).ok().out
+    assert "- west: namespace='payments' job='settle'" in stack.cli("policy", "diff", refund).ok().out
     stale = stack.cli("policy", "apply", refund, "--if-version", "0" * 32)
     assert (stale.code, "version_conflict" in stale.err) == (1, True)
     assert f"in place of {first}" in stack.cli("policy", "apply", refund, "--if-version", first).ok().out

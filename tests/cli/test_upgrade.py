@@ -92,6 +92,6 @@ def test_a_stored_policy_serves_and_doctor_says_what_must_change(
         checks = json.loads(module_stack.cli("doctor", "--json", "--url", url).out)["checks"]
         return [(one["status"], one["subject"]) for one in checks if one["check"] in ("policy", "upgrade")]
 
-    failed = [("failed", "workloads.plain.match[0].except.job")]
+    failed = [("failed", "workloads.plain.match[0].except.namespace")]
     assert findings(old_stack) == failed + [("warning", f"workloads.{name}.match[0]") for name in CHANGED]
     assert findings(os.environ["CARNET_URL"]) == failed

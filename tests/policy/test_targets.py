@@ -19,7 +19,8 @@ RUN = "${allocation}.internal"
 
 
 def rule(source="prod", **where):
-    return {"source": source, "where": {"namespace": {"glob": "*"}, **where}}
+    any_namespace = {} if source == "gitlab" else {"namespace": {"glob": "*"}}
+    return {"source": source, "where": any_namespace | where}
 
 
 def role(name, prefix=ROLE, **more):
