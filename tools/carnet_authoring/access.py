@@ -11,7 +11,7 @@ from carnet.common.templates import PLACEHOLDER
 from carnet.identities.base import BaseIdentity
 from carnet.policy.checks.policy_tests import show_value
 from carnet.policy.index import IndexedRule, PolicyIndex
-from carnet.policy.matching import except_matches
+from carnet.policy.matching import surely_excepted
 
 Values = dict[str, str]
 
@@ -104,11 +104,7 @@ def _solve(template: str, text: str, source: str, separator: str) -> Values | No
 def _admits(access: Access, values: Values) -> bool:
     """Whether some caller with these values passes the rule."""
     matched = all(value_matches(access.where[name], values[name]) for name in values if name in access.where)
-    left_out = any(
-        all(except_matches(value, values.get(name)) for name, value in exception.items())
-        for exception in access.except_
-    )
-    return matched and not left_out
+    return matched and not surely_excepted(access.except_, values)
 
 
 def _conditions(where: Where) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from carnet.common.conditions import Attributes
 from carnet.policy.checks.callers import Callers, callers_of
-from carnet.policy.matching import except_matches, where_mismatches
+from carnet.policy.matching import surely_excepted, where_mismatches
 from carnet.policy.model import Policy
 
 
@@ -21,7 +21,4 @@ def _admits(callers: Callers, values: Mapping[str, str]) -> bool:
     known: Attributes = {**pinned, **values}
     if any(one.attribute in values for one in where_mismatches(callers.source, callers.rule.where, known)):
         return False
-    return not any(
-        all(except_matches(value, known.get(name)) for name, value in exception.items())
-        for exception in callers.rule.exceptions
-    )
+    return not surely_excepted(callers.rule.exceptions, known)

@@ -43,6 +43,10 @@ def alternatives(value: Value) -> list[str | Glob]:
     return value if isinstance(value, list) else [value]
 
 
+def as_written(value: str | Glob) -> str:
+    return value.glob if isinstance(value, Glob) else value
+
+
 def value_matches(expected: Value, actual: str | list[str] | None) -> bool:
     """Exact and case-sensitive. A missing attribute never matches, and a list matches if any member does."""
     return actual is not None and any(

@@ -1,5 +1,7 @@
 """The one matcher, for requests, attestors, `policy test` and `explain`."""
 
+from collections.abc import Mapping
+
 from carnet.common.conditions import (
     Attributes,
     Glob,
@@ -43,6 +45,14 @@ def except_matches(value: Value, actual: str | list[str] | None) -> bool:
         for one in alternatives(value)
     ]
     return actual is not None and value_matches(wider, [text.lower() for text in listed(actual)])
+
+
+def surely_excepted(exceptions: list[Where], known: Mapping[str, str | list[str]]) -> bool:
+    """Whether every caller with the `known` attributes is left out, whatever its other ones are."""
+    return any(
+        all(except_matches(value, known.get(name)) for name, value in exception.items())
+        for exception in exceptions
+    )
 
 
 def _escapes(rule: Rule, name: str, value: Value, attributes: Attributes) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import final
 
-from carnet.common.conditions import Attributes, Glob
+from carnet.common.conditions import Attributes, Glob, as_written
 from carnet.common.problems import DataPath, Problem, Problems
 from carnet.sources.base import TokenSource
 from carnet.sources.claims import Claims, RegisteredClaims, pointer_to
@@ -50,7 +50,7 @@ class AwsSource(TokenSource, tag="aws"):
 
     @classmethod
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
-        text = value.glob if isinstance(value, Glob) else value
+        text = as_written(value)
         if attribute == "role_arn" and ":assumed-role/" in text:
             return "the token names the role, and not its session: write arn:aws:iam::ACCOUNT:role/NAME"
         if attribute == "role_arn" and not "arn:".startswith(text.partition("*")[0][:4]):

@@ -2,7 +2,15 @@
 
 from typing import final
 
-from carnet.common.conditions import Attributes, Glob, Mismatch, Where, alternatives, value_matches
+from carnet.common.conditions import (
+    Attributes,
+    Glob,
+    Mismatch,
+    Where,
+    alternatives,
+    as_written,
+    value_matches,
+)
 from carnet.common.problems import DataPath, Problems
 from carnet.sources.base import Issuer, TokenSource
 from carnet.sources.claims import Claims, RegisteredClaims, top_level
@@ -179,7 +187,7 @@ class GitLabSource(TokenSource, tag="gitlab", kw_only=True):
             return not_a_choice(value, _CHOICES[attribute])
         if attribute == "pipeline_source":
             return near_miss(value, _PIPELINE_SOURCES)
-        text = value.glob if isinstance(value, Glob) else value
+        text = as_written(value)
         if attribute == "ref_path" and not "refs/".startswith(text.partition("*")[0][:5]):
             return "GitLab gives `ref_path` in full: start this with refs/heads/ or refs/tags/"
         if attribute == "ref" and text.startswith(("refs/heads/", "refs/tags/")):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, final
 
-from carnet.common.conditions import Attributes, Glob, listed
+from carnet.common.conditions import Attributes, Glob, as_written, listed
 from carnet.common.errors import Code, Refusal
 from carnet.common.limits import MAX_PLATFORM_TOKEN_LIFE
 from carnet.common.names import Syntax
@@ -98,7 +98,7 @@ class KubernetesSource(TokenSource, tag="kubernetes", kw_only=True):
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
         if attribute == "service_account" and isinstance(value, str) and set(value) & set(":/"):
             return "this is the account's name alone: match its namespace with `namespace`"
-        text = value.glob if isinstance(value, Glob) else value
+        text = as_written(value)
         if attribute in ("namespace", "service_account", "pod") and ("_" in text or text != text.lower()):
             return "a name in Kubernetes has no capital letter or _: check its spelling"
         return None

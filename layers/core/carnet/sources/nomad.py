@@ -2,7 +2,7 @@
 
 from typing import final
 
-from carnet.common.conditions import Attributes, Glob, listed
+from carnet.common.conditions import Attributes, Glob, as_written, listed
 from carnet.common.problems import DataPath, Problems
 from carnet.sources.base import TokenSource
 from carnet.sources.claims import Claims, RegisteredClaims
@@ -57,7 +57,7 @@ class NomadSource(TokenSource, tag="nomad"):
 
     @classmethod
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
-        text = value.glob if isinstance(value, Glob) else value
+        text = as_written(value)
         if attribute == "job" and ("/periodic-" in text or "/dispatch-" in text):
             return "a periodic or dispatched job's token names the parent job: write the part before the /"
         return None

@@ -2,7 +2,7 @@
 
 from typing import Annotated, final
 
-from carnet.common.conditions import Attributes, Glob
+from carnet.common.conditions import Attributes, Glob, as_written
 from carnet.common.names import spiffe_id, split_spiffe_id
 from carnet.common.problems import DataPath, Problems
 from carnet.common.schema import described
@@ -74,7 +74,7 @@ class SpiffeSource(TokenSource, tag="spiffe", kw_only=True):
 
     @classmethod
     def check_rule_value(cls, attribute: str, value: str | Glob) -> str | None:
-        text = value.glob if isinstance(value, Glob) else value
+        text = as_written(value)
         if attribute == "path" and not text.startswith(("/", "*")):
             return "`path` is what follows the trust domain, such as /ops/web: start it with a /"
         if attribute == "sub" and not "spiffe://".startswith(text.partition("*")[0][:9]):

@@ -6,7 +6,7 @@ let them in, so there it is an error.
 
 from collections.abc import Iterator, Mapping
 
-from carnet.common.conditions import Glob, Value, Where, alternatives, listed
+from carnet.common.conditions import Glob, Value, Where, alternatives, as_written, listed
 from carnet.common.errors import quoted
 from carnet.common.problems import DataPath, Problem, Problems, suggestion, warning
 from carnet.common.text_checks import NOT_FILLED, stray_character
@@ -60,7 +60,7 @@ def _check_conditions(path: DataPath, where: Where, sources: Sources) -> Problem
             yield Problem(here, "an empty list matches nothing: give a value")
         if lacking := next((name for name in sources if not sources[name].has_attribute(attribute)), None):
             yield unknown_attribute(here, lacking, sources[lacking], attribute)
-        yield from (Problem(here, NOT_FILLED) for one in alternatives(value) if "${" in _text(one))
+        yield from (Problem(here, NOT_FILLED) for one in alternatives(value) if "${" in as_written(one))
 
 
 def _mistakes(where: Where, sources: Sources) -> Iterator[tuple[str, str]]:
@@ -68,7 +68,7 @@ def _mistakes(where: Where, sources: Sources) -> Iterator[tuple[str, str]]:
     one_of_each_type = {type(source): source for source in sources.values()}.values()
     for attribute, value in where.items():
         for one in alternatives(value):
-            if "${" in _text(one):
+            if "${" in as_written(one):
                 continue
             of_platforms = (_platform_mistake(source, attribute, one) for source in one_of_each_type)
             if message := _syntax_mistake(attribute, one, value) or next(filter(None, of_platforms), None):
@@ -77,7 +77,7 @@ def _mistakes(where: Where, sources: Sources) -> Iterator[tuple[str, str]]:
 
 def _syntax_mistake(attribute: str, value: str | Glob, among: Value) -> str | None:
     """For a value that was written as if in another language's syntax."""
-    text = _text(value)
+    text = as_written(value)
     if stray := stray_character(text):
         return stray
     if text.startswith("!"):
@@ -86,7 +86,7 @@ def _syntax_mistake(attribute: str, value: str | Glob, among: Value) -> str | No
         return f"{quoted(text)} is one value, including the comma: put several in [ ]"
     if "|" in text and attribute not in _MAY_HOLD_COMMAS:
         return f"{quoted(text)} is one value, including the |: put several in [ ]"
-    if text.lower() in ("true", "false") and text.lower() not in map(_text, alternatives(among)):
+    if text.lower() in ("true", "false") and text.lower() not in map(as_written, alternatives(among)):
         return f"a boolean claim is compared in lower case: write {text.lower()}"
     if not isinstance(value, Glob):
         if "*" in text:
@@ -105,13 +105,9 @@ def _platform_mistake(source: Source, attribute: str, value: str | Glob) -> str 
     if message := source.check_rule_value(attribute, value):
         return message
     of_platform = isinstance(source, TokenSource) and attribute in source.facts.attributes
-    if of_platform and " " in _text(value) and attribute not in _MAY_HOLD_SPACES:
-        return f"{quoted(_text(value))} is one value, including the space: put several in [ ]"
+    if of_platform and " " in as_written(value) and attribute not in _MAY_HOLD_SPACES:
+        return f"{quoted(as_written(value))} is one value, including the space: put several in [ ]"
     character = source.always_contains.get(attribute)
     if character and isinstance(value, str) and character not in value:
         return f"{attribute} always holds a {character}, unlike {quoted(value)}: write it in full"
     return None
-
-
-def _text(value: str | Glob) -> str:
-    return value.glob if isinstance(value, Glob) else value
